@@ -1,0 +1,1 @@
+"""Wire protocols, the serial link, drivers, and the device side of each protocol."""

@@ -1,0 +1,1 @@
+"""DYNAMIXEL Protocol 2.0, for X-series servos."""
