@@ -1,0 +1,66 @@
+"""Time for the loop: a clock that is passed in, and slots at absolute deadlines."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+SPIN_NS = 100_000
+REHEARSAL_NS = 600_000
+COLD_PERIOD_NS = 4_000_000
+"""A processor that sleeps this long has lost its caches, and the same code takes several times longer."""
+
+
+class Clock(Protocol):
+    def now(self) -> int:
+        """Return monotonic nanoseconds."""
+
+    def sleep_until(self, deadline: int, spin: int = 0) -> None:
+        """Return at `deadline`, staying awake for its last `spin` nanoseconds."""
+
+
+class SystemClock:
+    now = staticmethod(time.monotonic_ns)
+
+    def sleep_until(self, deadline: int, spin: int = 0) -> None:
+        if (asleep := deadline - spin - time.monotonic_ns()) > 0:
+            time.sleep(asleep * 1e-9)
+        while time.monotonic_ns() < deadline:
+            pass
+
+
+class Schedule:
+    """Slot k is due at start + k periods. Slots that have passed are skipped and counted, never repaid."""
+
+    def __init__(self, clock: Clock, rate_hz: float, rehearse: Callable[[], object]) -> None:
+        self._clock, self._rehearse = clock, rehearse
+        self.period = round(1e9 / rate_hz)
+        self._start = clock.now()
+        self._next_slot = 0
+        self.slot = -1
+        self.ticks = self.lateness = 0
+        self.woke_at = self._start
+
+    @property
+    def missed(self) -> int:
+        return self.slot + 1 - self.ticks
+
+    @property
+    def next_deadline(self) -> int:
+        return self._start + self._next_slot * self.period
+
+    def wait(self) -> None:
+        clock, deadline = self._clock, self.next_deadline
+        if self.period >= COLD_PERIOD_NS and clock.now() < deadline - REHEARSAL_NS:
+            clock.sleep_until(deadline - REHEARSAL_NS)
+            self._rehearse()
+            clock.sleep_until(deadline, REHEARSAL_NS)
+        else:
+            clock.sleep_until(deadline, min(SPIN_NS, self.period // 8))
+        self.woke_at = clock.now()
+        if not self.ticks:
+            deadline = self._start = self.woke_at
+        self.lateness = self.woke_at - deadline
+        self.slot, into_slot = divmod(self.woke_at - self._start, self.period)
+        # After a very late tick the next slot would follow at once, which the motors would feel as a jump.
+        self._next_slot = self.slot + (1 if into_slot <= self.period // 2 else 2)
+        self.ticks += 1

@@ -1,0 +1,257 @@
+"""The application's handle on a running robot."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from controller.body import State
+from controller.drives import check_rate_fits
+from controller.episodes import checked_goal
+from controller.loop import Orders, Summary, tick_type
+from controller.loop_process import Plan
+from controller.policy import Policy
+from controller.policy_description import check_match
+from controller.process import Child
+from controller.realtime import Rights
+from controller.robot import Robot
+from controller.robot_file import changed, load_robot
+from controller.rows import RowReceiver, Rows, open_pipe, state_of
+from controller.score import Score
+from controller.tasks import make_task
+from firmware_bridge.errors import Fault, Refusal
+from firmware_bridge.link import NO_SUCH_PORT
+from firmware_bridge.motors import Array
+
+LISTEN_EVERY_S = 0.02
+
+
+@runtime_checkable
+class Emulated(Protocol):
+    @property
+    def ports(self) -> list[str]: ...
+
+    def truth(self, time_ns: int) -> State: ...
+
+
+@dataclass(frozen=True)
+class Status:
+    """The newest tick that the application has heard of."""
+
+    seconds: float
+    ticks: int
+    missed: int
+    episodes: int
+    successes: int
+    state: State
+    goal: Array | None
+    compute_us: float
+
+
+@dataclass(frozen=True)
+class RunResult:
+    ticks: int
+    missed: int
+    stale: int
+    dropped_rows: int
+    episodes: int
+    success_rate: float | None
+    stopped_by: str | None
+    log: str | None
+    emulated: bool
+    realtime: Rights
+
+
+class Controller:
+    """Runs a policy on a robot, in a process that this one cannot stall. If this one dies, the robot stops.
+
+    Construction opens the ports and checks everything, without torque. `start`, or `with`, switches
+    torque on. `port` is a device, one for each bus, or an Emulator. `log` is a path, True for a new
+    name in the working folder, or False for none.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | str | Path,
+        robot: Robot | str | Path,
+        port: str | Sequence[str] | Emulated,
+        *,
+        goal: Sequence[float] | None = None,
+        random_goals: bool = False,
+        seed: int | None = None,
+        seconds: float | None = None,
+        episodes: int | None = None,
+        speed: float = 1.0,
+        shadow: bool = False,
+        rate_hz: float | None = None,
+        log: str | Path | bool = True,
+        on_rows: Callable[[Rows], object] = lambda rows: None,
+    ) -> None:
+        policy = policy if isinstance(policy, Policy) else Policy(policy)
+        robot = load_robot(robot, trained_on=policy.description.robot)
+        orders = Orders(goal, random_goals, seed, seconds, episodes, speed, shadow)
+        self.emulated = isinstance(port, Emulated)
+        ports = port.ports if isinstance(port, Emulated) else [port] if isinstance(port, str) else list(port)
+        self.robot = robot = checked_robot(policy, robot, orders, rate_hz)
+        _check_ports(robot, ports, real_motion=not (self.emulated or shadow))
+        self.log = _log_path(log)
+        self._task, self._on_rows = make_task(robot), on_rows
+        self._score = Score(self._task, port.truth if isinstance(port, Emulated) else None)
+        self._result: RunResult | None = None
+        self._ticks, self._sending = 0, threading.RLock()
+        self._listener = threading.Thread(target=self._listen, name="kilotick status", daemon=True)
+        reading, writing = open_pipe()
+        self._receiver = RowReceiver(reading, tick_type(self._task))
+        self._child = Child("controller.loop_process:serve_loop", "loop", [writing])
+        os.close(writing)
+        self._child.send("with log" if self.log else "no log")
+        self._child.send(Plan(robot, policy.content, ports, orders, self.log, self.emulated, writing))
+        self.realtime: Rights
+        self.realtime, state = self._answer()
+        self.status = Status(0.0, 0, 0, 0, 0, state, None, 0.0)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        if self._listener.ident or self._child.connection.closed:
+            raise Refusal("a stop is final for this Controller: make a new one to arm the robot again")
+        self._tell("start")
+        self._answer()
+        self._listener.start()
+
+    @property
+    def running(self) -> bool:
+        return self._listener.is_alive()
+
+    def set_goal(self, goal: Sequence[float] | Array) -> None:
+        """Start a new episode toward `goal`. One outside the trained region is refused."""
+        if not self.running:
+            raise Fault(
+                f"the robot is not running: {(self._result and self._result.stopped_by) or 'it is stopped'}"
+            )
+        self._tell("goal", checked_goal(self._task, goal, self.status.state))
+
+    def request_stop(self) -> None:
+        """Ask for a stop without waiting for it. Safe in a signal handler."""
+        self._tell("stop")
+
+    def stop(self) -> None:
+        """Bring the robot to rest, an arm holding its pose, and close the log."""
+        self.request_stop()
+        if self._listener.ident:
+            self.wait()
+        self._release()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the run to end, for `timeout` seconds at most. Return whether it has."""
+        self._listener.join(timeout)
+        return not self.running
+
+    def result(self) -> RunResult:
+        """Wait for the run to end, and say how it went."""
+        if not (self._listener.ident and self.wait() and self._result):
+            raise Refusal("there is no result, because the robot was never started")
+        return self._result
+
+    def _tell(self, kind: str, value: Array | None = None) -> None:
+        with self._sending:
+            self._child.send((kind, value))
+
+    def _answer(self) -> Any:
+        try:
+            return self._child.receive()
+        except BaseException:
+            self._release()
+            raise
+
+    def _release(self) -> None:
+        with self._sending:
+            if not self._child.connection.closed:
+                self._child.close()
+                self._receiver.close()
+
+    def _listen(self) -> None:
+        try:
+            while not self._receiver.ended:
+                time.sleep(LISTEN_EVERY_S)
+                if len(rows := self._receiver.receive()):
+                    self._hear(rows)
+            summary, dropped = self._child.receive()
+        except Exception as error:
+            summary, dropped = Summary(self.status.ticks, self.status.missed, 0, str(error)), 0
+        self._release()
+        self._result = RunResult(
+            **asdict(summary),
+            dropped_rows=dropped,
+            episodes=self._score.episodes,
+            success_rate=self._score.success_rate,
+            log=str(self.log) if self.log else None,
+            emulated=self.emulated,
+            realtime=self.realtime,
+        )
+
+    def _hear(self, rows: Rows) -> None:
+        self._score.add(rows)
+        self._on_rows(rows)
+        self._ticks += len(rows)
+        last, slots = rows[-1], int(rows["slot"][-1]) + 1
+        self.status = Status(
+            seconds=slots * self.robot.period_s,
+            ticks=self._ticks,
+            missed=slots - self._ticks,
+            episodes=self._score.episodes,
+            successes=self._score.successes,
+            state=state_of(last),
+            goal=last["goal"] if last["acting"] else None,
+            compute_us=float(np.max(rows["compute_us"])),
+        )
+
+
+def checked_robot(policy: Policy, robot: Robot, orders: Orders, rate_hz: float | None = None) -> Robot:
+    """Refuse all that can be refused from the files alone. Return the robot at the rate that it will run."""
+    if not 0 < orders.speed <= 1:
+        raise Refusal(f"--speed is a fraction above 0 and at most 1, not {orders.speed}")
+    if orders.goal is not None and orders.random_goals:
+        raise Refusal("give --goal or --random-goals, not both")
+    if not all(limit is None or limit > 0 for limit in (orders.seconds, orders.episodes)):
+        raise Refusal("--seconds and --episodes must be above 0")
+    if rate_hz is not None and not orders.shadow:
+        raise Refusal("a policy moves a robot only at the rate it was trained for: another rate needs shadow")
+    running = robot if rate_hz is None else changed(robot, "--rate", rate_hz=rate_hz)
+    check_rate_fits(running)
+    check_match(policy.description, robot)
+    return running
+
+
+def _check_ports(robot: Robot, ports: list[str], real_motion: bool) -> None:
+    if len(ports) != len(robot.buses):
+        raise Refusal(
+            f"give one port for each bus, in this order: {', '.join(bus.name for bus in robot.buses)}"
+        )
+    for port in ports:
+        if not Path(port).exists():
+            raise Refusal(f"cannot open port {port}: {NO_SUCH_PORT}")
+    if real_motion and (unconfirmed := [joint.name for joint in robot.joints if not joint.calibrated]):
+        raise Refusal(
+            f"nobody has confirmed the sign and zero of {', '.join(unconfirmed)}. Check them by hand under "
+            "`kilotick run --shadow`, then set calibrated = true (or use `kilotick init --calibrated`)"
+        )
+
+
+def _log_path(log: str | Path | bool) -> Path | None:
+    if isinstance(log, bool):
+        return Path(f"kilotick-{datetime.now():%Y%m%d-%H%M%S-%f}.mcap").resolve() if log else None
+    if Path(log).exists():
+        raise Refusal(f"{log} exists, and a log is never overwritten: choose another name")
+    return Path(log).resolve()

@@ -1,0 +1,88 @@
+"""All of a robot's buses as one, in the robot's joint order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from controller.robot import Robot
+from firmware_bridge.errors import Fault, Refusal
+from firmware_bridge.link import Link
+from firmware_bridge.motors import Array
+from firmware_bridge.registry import driver_class
+
+
+def check_rate_fits(robot: Robot) -> None:
+    """Refuse a rate for which the wire alone is too slow."""
+    for bus in robot.buses:
+        driver, motors = driver_class(bus.protocol), robot.motors_on(bus)
+        needed = driver.cycle_seconds(motors, bus.baud)
+        if needed > robot.period_s:
+            fitting = [baud for baud in driver.bauds if driver.cycle_seconds(motors, baud) <= robot.period_s]
+            faster = f"use {min(fitting)} baud or more, or " if fitting else ""
+            raise Refusal(
+                f"{robot.rate_hz:g} Hz does not fit bus {bus.name}: {len(motors)} motors at {bus.baud} baud "
+                f"need {needed * 1000:.2f} ms of wire time in each {robot.period_s * 1000:.2f} ms tick. "
+                f"To mend it, {faster}run at {int(1 / needed)} Hz or less"
+            )
+
+
+class Drives:
+    def __init__(self, robot: Robot, links: Sequence[Link]) -> None:
+        self.drivers = [
+            driver_class(bus.protocol)(link, robot.motors_on(bus))
+            for bus, link in zip(robot.buses, links, strict=True)
+        ]
+        columns = [robot.joints_on(bus) for bus in robot.buses]
+        self._shares = list(zip(self.drivers, columns, strict=True))
+        self._joint_order = np.argsort(np.concatenate(columns))
+        self._only = self.drivers[0] if len(self.drivers) == 1 else None
+        self.received_at = 0
+
+    def exchange(self, deadline: int) -> list[bytes] | None:
+        """Ask every bus for its state at once. Return the replies, or None unless all came in time."""
+        for driver in self.drivers:
+            driver.request()
+        replies = []
+        for driver in self.drivers:
+            if (reply := driver.receive(deadline)) is not None:
+                replies.append(reply)
+                self.received_at = driver.received_at
+        return replies if len(replies) == len(self.drivers) else None
+
+    def decode(self, replies: list[bytes]) -> Array:
+        if self._only:
+            return self._only.decode(replies[0])
+        return self._joined(
+            [driver.decode(reply) for driver, reply in zip(self.drivers, replies, strict=True)]
+        )
+
+    def encode(self, command: Array, harmless: bool) -> list[bytes]:
+        if self._only:
+            return [self._only.encode(command, harmless)]
+        return [driver.encode(command[columns], harmless) for driver, columns in self._shares]
+
+    def send(self, frames: list[bytes]) -> None:
+        """One dead port must not keep a command, least of all a braking one, from the others."""
+        failure = None
+        for driver, frame in zip(self.drivers, frames, strict=True):
+            try:
+                driver.send(frame)
+            except Fault as fault:
+                failure = failure or fault
+        if failure:
+            raise failure
+
+    def goals(self) -> Array:
+        return self._joined([driver.goals() for driver in self.drivers])
+
+    def hold(self, position: Array) -> list[str]:
+        complaints = []
+        for driver, columns in self._shares:
+            try:
+                complaints += driver.hold(position[columns])
+            except Fault as fault:
+                complaints.append(f"the stop was not confirmed: {fault}")
+        return complaints
+
+    def _joined(self, parts: list[Array]) -> Array:
+        return np.concatenate(parts, axis=-1)[..., self._joint_order]

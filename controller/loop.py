@@ -1,0 +1,262 @@
+"""The control loop. It is handed its clock and its links, and never knows whether they are real."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from controller import preflight
+from controller.body import State
+from controller.clock import Clock, Schedule
+from controller.drives import Drives
+from controller.episodes import Episodes, checked_goal
+from controller.guard import Guard
+from controller.policy import Policy
+from controller.robot import Robot
+from controller.rows import Ending, row_type
+from controller.tasks import Task, make_task
+from controller.watch import Freshness, Overruns, Tracking, TrackingFault
+from firmware_bridge.errors import Fault, Refusal
+from firmware_bridge.link import Link
+from firmware_bridge.motors import Array
+
+REPLY_SHARE = 0.7
+"""The part of a period for which a reply is awaited."""
+HEALTH_EVERY_NS = 18_000_000
+RETREAT_S = 0.1
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What to do, and for how long. Without a limit the loop runs until it is stopped."""
+
+    goal: Sequence[float] | None = None
+    random_goals: bool = False
+    seed: int | None = None
+    seconds: float | None = None
+    episodes: int | None = None
+    speed: float = 1.0
+    shadow: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    ticks: int
+    missed: int
+    stale: int
+    stopped_by: str | None
+    """The first fault, followed by any motor that did not confirm the stop."""
+
+
+def tick_type(task: Task) -> np.dtype[np.void]:
+    return row_type(len(task.robot.joints), len(task.goals), len(task.observations), len(task.actions))
+
+
+class Loop:
+    """Call `connect`, then `run`. `record` gets each tick's row, and may call `stop` or raise Fault."""
+
+    def __init__(
+        self, robot: Robot, policy: Policy, links: Sequence[Link], clock: Clock, orders: Orders
+    ) -> None:
+        self._robot, self._policy, self._clock, self._orders = robot, policy, clock, orders
+        self.task = make_task(robot)
+        self.drives = Drives(robot, links)
+        self._row = np.zeros(1, tick_type(self.task))
+        self._at_rest = np.zeros(len(robot.joints))
+        self._stop_asked = False
+        self._inference_ns = 0
+
+    def connect(self) -> None:
+        """Check everything that can be checked without torque, and warm up."""
+        robot, orders = self._robot, self._orders
+        self._replies, round_trip_s = preflight.probe(self.drives, self._clock)
+        self.state = self.task.body.first_state(self.drives.decode(self._replies)[0])
+        goal = None if orders.goal is None else checked_goal(self.task, orders.goal, self.state)
+        random = np.random.default_rng(orders.seed) if orders.random_goals else None
+        self.episodes = Episodes(self.task, self.state, goal, random)
+        self.guard = Guard(robot, self.task.body, self.state, orders.speed)
+        self._freshness = Freshness(robot, self.state.position, self._clock.now())
+        if not orders.shadow:
+            preflight.check_pose(robot, self.state.position)
+            preflight.check_budget(robot, round_trip_s, self._clock, self._rehearse)
+
+    def stop(self) -> None:
+        self._stop_asked = True
+
+    def run(
+        self, record: Callable[[bytes], object], on_armed: Callable[[], object] = lambda: None
+    ) -> Summary:
+        """Switch torque on and control until done. Every way out of here stops the robot."""
+        self._record = record
+        self._schedule = schedule = Schedule(self._clock, self._robot.rate_hz, self._rehearse)
+        self._sent_in_slot = -1
+        self._arm()
+        fault: Exception | None = None
+        try:
+            on_armed()
+            self._control()
+        except Exception as error:
+            fault = error
+        finally:
+            complaints = self._halt(fault)
+        cause = [] if fault is None else [self._explain(fault)]
+        stopped_by = "; ".join(cause + complaints) or None
+        return Summary(schedule.ticks, schedule.missed, self._freshness.stale_ticks, stopped_by)
+
+    def _arm(self) -> None:
+        if self._orders.shadow:
+            return
+        enabled = []
+        try:
+            for driver in self.drives.drivers:
+                driver.enable(self._robot.watchdog_s)
+                enabled.append(driver)
+            held = np.where(self._robot.in_mode("position"), self.drives.goals(), self.state.position)
+        except (Refusal, Fault):
+            for driver in enabled:
+                with suppress(Fault):
+                    driver.hold(driver.goals())
+            raise
+        self.guard.setpoint = held
+        self.guard.commit(self._at_rest, self.state)
+
+    def _control(self) -> None:
+        schedule, orders, episodes = self._schedule, self._orders, self.episodes
+        last_slot = math.inf if orders.seconds is None else orders.seconds * self._robot.rate_hz - 1
+        polled_at = self._clock.now()
+        tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(polled_at)
+        while not (self._stop_asked or schedule.slot >= last_slot or episodes.finished == orders.episodes):
+            schedule.wait()
+            self._sense()
+            applied = self._decide(self.state)
+            self._act(applied)
+            ending = episodes.ending(self.state)
+            self._log(episodes.active, ending)
+            episodes.advance(self.state, ending)
+            if orders.shadow:
+                continue
+            if not self._freshness.age(schedule.woke_at + schedule.period):
+                tracking.check(self.state, self.guard.setpoint, schedule.woke_at)
+            overruns.check(schedule)
+            if schedule.woke_at - polled_at >= HEALTH_EVERY_NS:
+                polled_at = schedule.woke_at
+                for driver in self.drives.drivers:
+                    driver.check_health(schedule.next_deadline - schedule.period // 20)
+
+    def _sense(self) -> None:
+        """Bring `state` up to date, or leave the last sample in it and note that it has aged."""
+        drives, freshness, schedule = self.drives, self._freshness, self._schedule
+        deadline = schedule.woke_at + int(schedule.period * REPLY_SHARE)
+        freshness.prepare(deadline)
+        replies = drives.exchange(deadline)
+        self._read_at = drives.received_at if replies else self._clock.now()
+        state = self._estimate(replies) if replies else None
+        self._fresh_replies = replies if state else None
+        self.state = state or self.state._replace(applied=self.guard.applied)
+        if not state:
+            freshness.note_miss()
+            if freshness.expired(self._read_at):
+                raise _NoState("impossible sensor values" if replies else "no valid reply")
+
+    def _estimate(self, replies: list[bytes]) -> State | None:
+        sample = self.drives.decode(replies)
+        if not self._freshness.believable(sample):
+            return None
+        return self.task.body.next_state(self.state, sample[0], sample[1], sample[2], self.guard.applied)
+
+    def _decide(self, state: State) -> Array:
+        if not self.episodes.active:
+            return self.guard.braking()
+        policy, now = self._policy, self._clock.now
+        observation = policy.observation
+        observation[:] = self.task.observe(state, self.episodes.goal)
+        if not math.isfinite(observation.dot(observation)):
+            raise Fault("the task's observation is not finite")
+        started = now()
+        policy.infer()
+        self._inference_ns = now() - started
+        return self.guard.limit(self.task.command(policy.action))
+
+    def _rehearse(self) -> None:
+        """Go through the motions on the last reply, sending and keeping nothing, to warm the caches."""
+        with suppress(Exception):  # The tick itself will meet, and report, whatever goes wrong here.
+            state = self._estimate(self._replies) or self.state
+            self.drives.encode(self.guard.command(self._decide(state)), self._orders.shadow)
+
+    def _act(self, applied: Array) -> None:
+        self._command = self.guard.command(applied)
+        try:
+            self.drives.send(self.drives.encode(self._command, self._orders.shadow))
+        finally:
+            self._sent_at, self._sent_in_slot, self._applied = self._clock.now(), self._schedule.slot, applied
+            if self._fresh_replies:
+                self._replies = self._fresh_replies
+                self._freshness.note_fresh(self.state.position, self._schedule.woke_at)
+            # In shadow the robot does not move, so neither does the guard's idea of it.
+            self.guard.commit(self._at_rest if self._orders.shadow else applied, self.state)
+
+    def _log(self, acting: bool, ending: Ending) -> None:
+        schedule, policy = self._schedule, self._policy
+        timings = (
+            self._inference_ns * acting,
+            self._sent_at - self._read_at,
+            self._read_at - schedule.woke_at,
+            schedule.lateness,
+            self._freshness.age(self._read_at),
+        )
+        self._row[0] = (
+            *(schedule.woke_at, schedule.slot, *self.state, self.episodes.goal, self._applied, self._command),
+            *(policy.observation, policy.action, *[nanoseconds / 1000 for nanoseconds in timings]),
+            *(self.episodes.number, acting, ending),
+        )
+        self._record(self._row.tobytes())
+
+    def _halt(self, fault: Exception | None) -> list[str]:
+        """Slow down within the limits, blind if need be, then hold one pose. Nothing may cut this short."""
+        guard, schedule = self.guard, self._schedule
+        if self._orders.shadow:
+            return []
+        if fault:
+            for driver in self.drives.drivers:
+                with suppress(Fault):
+                    driver.link.drop_output()
+        target = guard.setpoint.copy()
+        stuck = np.zeros(len(target), dtype=bool)
+        if isinstance(fault, TrackingFault):
+            stuck[fault.joint], target[fault.joint] = True, self.state.position[fault.joint]
+            stuck &= self._robot.in_mode("position")
+        ending, moving = Ending.FAULT if fault else Ending.STOPPED, ~self._robot.in_mode("torque")
+        give_up_at = self._clock.now() + int(guard.stopping_s * 1e9) + 1_000_000_000
+        while self._clock.now() < give_up_at:
+            if self._sent_in_slot == schedule.slot:
+                schedule.wait()
+                self._read_at, self._fresh_replies = schedule.woke_at, None
+                with suppress(Exception):
+                    self._sense()
+            retreat = (target - guard.setpoint) / RETREAT_S
+            retreat[np.abs(retreat) < 0.01] = 0
+            applied = np.where(stuck, guard.limit(retreat), guard.braking())
+            with suppress(Fault):
+                self._act(applied)
+            with suppress(Fault):
+                self._log(False, ending)
+            ending = Ending.NONE
+            if not (applied * moving).any():
+                break
+        return self.drives.hold(guard.setpoint)
+
+    def _explain(self, fault: Exception) -> str:
+        if not isinstance(fault, _NoState):
+            return str(fault) if isinstance(fault, Fault | Refusal) else f"{type(fault).__name__}: {fault}"
+        silent: list[str] = []
+        for driver in self.drives.drivers:
+            with suppress(Fault):
+                silent += map(str, driver.silent_motors())
+        culprits = f": {', '.join(silent)} fell silent" if silent else ""
+        return f"{fault} for {self._robot.stale_limit_s * 1000:.0f} ms{culprits}"
+
+
+class _NoState(Fault):
+    """Who is to blame is found out after the stop, which must not wait for it."""

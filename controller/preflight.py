@@ -1,0 +1,56 @@
+"""What is checked on the live bus before torque comes on. Nothing here writes to a motor."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from controller.clock import Clock
+from controller.drives import Drives
+from controller.robot import Robot
+from firmware_bridge.errors import Refusal
+from firmware_bridge.motors import Array
+
+PROBES = 8
+PROBE_PATIENCE_NS = 100_000_000
+START_MARGIN = 0.1
+"""How far past a limit a joint may start. A sagging arm rests a little outside its range."""
+
+
+def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], float]:
+    """Return a reply to a state request, and the seconds that a quick round trip takes."""
+    for driver in drives.drivers:
+        driver.connect()
+    answered = []
+    for _ in range(PROBES):
+        asked_at = clock.now()
+        if replies := drives.exchange(asked_at + PROBE_PATIENCE_NS):
+            answered.append((replies, drives.received_at - asked_at))
+    if not answered:
+        raise Refusal("the motors answer one by one but not together: check the cable, and for repeated ids")
+    return answered[-1][0], min(duration for _, duration in answered) * 1e-9
+
+
+def check_pose(robot: Robot, position: Array) -> None:
+    lower, upper = robot.position_limits
+    for index in np.flatnonzero(~((position >= lower - START_MARGIN) & (position <= upper + START_MARGIN))):
+        raise Refusal(
+            f"{robot.joint_names[index]}: position {position[index]:.2f} rad is outside "
+            f"[{lower[index]:.2f}, {upper[index]:.2f}]. Move it by hand, or correct its sign and zero"
+        )
+
+
+def check_budget(robot: Robot, round_trip_s: float, clock: Clock, compute: Callable[[], object]) -> None:
+    """The busiest tick reads the state and computes. Goals and a health poll are a second round trip."""
+    durations = []
+    for _ in range(PROBES):
+        started = clock.now()
+        compute()
+        durations.append((clock.now() - started) * 1e-9)
+    needed = 2 * round_trip_s + min(durations)
+    if needed > robot.period_s:
+        raise Refusal(
+            f"{robot.rate_hz:g} Hz cannot be met: a tick needs {needed * 1000:.2f} ms (two round trips of "
+            f"{round_trip_s * 1000:.2f} ms, and {min(durations) * 1000:.2f} ms to compute). "
+            f"Run at {int(1 / needed)} Hz or less, or lower the adapter's latency timer, the servos' return "
+            "delay or the network's size"
+        )
