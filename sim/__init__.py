@@ -1,0 +1,1 @@
+"""The PyBullet plant, the environments built on it, and the serial emulator."""

@@ -1,0 +1,104 @@
+"""Scoring a policy on episodes that training never sees."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from controller.policy import Policy
+from controller.policy_description import check_match
+from controller.robot import Robot
+from controller.robot_file import load_robot, with_plant
+from firmware_bridge.errors import Refusal
+from firmware_bridge.motors import Array
+from sim.batch import RobotBatch
+from sim.environment import GymBatch
+from sim.pool import Pool
+
+SLOTS = 20
+TRAINING, SELECTION, TEST = range(3)
+"""Streams of episodes that never meet: for learning, for choosing the best snapshot, and for `eval`."""
+
+
+def episode_seed(stream: int, seed: int, episode: int) -> int:
+    return (seed << 42) + (stream << 40) + episode
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: int
+    mean_return: float
+    success_rate: float | None
+
+
+def stored_subject(robot: Robot | None, env: str | None) -> Robot | str:
+    """Return what a run or policy was trained on, unless making it would import code that the file names."""
+    if robot:
+        return robot
+    if env is None or ":" in env:
+        raise Refusal(f"it was trained on {env!r}, and code is never loaded on a file's word: pass --env")
+    return env
+
+
+def evaluation_pool(subject: Robot | str, episodes: int) -> Pool:
+    """Return environments that ask the policy on every tick, as the robot will."""
+    count = min(episodes, SLOTS)
+    if isinstance(subject, str):
+        return Pool(partial(GymBatch, subject), count, workers=0)
+    return Pool(partial(RobotBatch, subject), count, workers=min(os.cpu_count() or 1, 4))
+
+
+def evaluate(
+    policy: Policy | str | Path,
+    episodes: int = 100,
+    seed: int = 0,
+    *,
+    robot: Robot | str | Path | None = None,
+    env: str | None = None,
+    plant: Mapping[str, float] | None = None,
+    on_progress: Callable[[int], object] = lambda finished: None,
+) -> Evaluation:
+    """Score a policy on randomised plants and unseen goals: by default, those of what it was trained on."""
+    policy = policy if isinstance(policy, Policy) else Policy(policy)
+    description = policy.description
+    subject = load_robot(robot, trained_on=description.robot) if robot else env
+    subject = subject or stored_subject(description.robot, description.env)
+    if isinstance(subject, Robot):
+        check_match(description, subject)
+        subject = with_plant(subject, plant)
+    elif plant:
+        raise Refusal("--plant changes a robot, and this policy is for a Gymnasium environment")
+    with evaluation_pool(subject, episodes) as pool:
+        if len(pool.spaces().actions) != len(description.actions):
+            raise Refusal(f"{env} does not take the policy's {len(description.actions)} actions")
+        return play(policy, pool, episodes, episode_seed(TEST, seed, 0), on_progress)
+
+
+def play(
+    act: Callable[[Array], Array],
+    pool: Pool,
+    episodes: int,
+    first_seed: int,
+    on_progress: Callable[[int], object] = lambda finished: None,
+) -> Evaluation:
+    """Run episodes with consecutive seeds, so that the result does not depend on the pool's size."""
+    playing = np.arange(pool.count)
+    returns, successes = np.zeros(episodes), np.zeros(episodes)
+    observation = pool.begin([first_seed + episode for episode in playing.tolist()])
+    finished = 0
+    while finished < episodes:
+        pool.send(act(observation), [first_seed + episode + pool.count for episode in playing.tolist()])
+        outcome, observation = pool.receive()
+        counted = playing < episodes
+        ended = outcome.terminated | outcome.truncated
+        returns[playing[counted]] += outcome.reward[counted]
+        if ended.any():
+            successes[playing[counted & ended]] = outcome.success[counted & ended]
+            finished += int((counted & ended).sum())
+            playing = playing + pool.count * ended
+            on_progress(finished)
+    success_rate = None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean())
+    return Evaluation(episodes, float(returns.mean()), success_rate)

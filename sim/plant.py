@@ -1,0 +1,134 @@
+"""Servos and the bodies they move. Training and the emulator run this same plant."""
+
+import math
+
+import numpy as np
+
+from controller.body import State
+from controller.robot import Robot
+from firmware_bridge.motors import Array, Mode
+from sim.bullet import bullet
+from sim.world import World
+
+LONGEST_SUBSTEP_S = 0.005
+"""A third of a rotor's time constant, which keeps the back-EMF term stable."""
+MODE_CODES: dict[Mode | None, int] = {None: 0, "position": 1, "velocity": 2, "torque": 3}
+
+
+class Plant:
+    """`count` copies of a robot, each with its own world and random draws. Arrays are (count, joints).
+
+    A servo is a DC motor behind a proportional position loop, so it sags under load and slows as it
+    pulls. In velocity mode the same loop chases a moving reference, which makes it a PI speed loop.
+    """
+
+    def __init__(self, robot: Robot, count: int = 1) -> None:
+        self._robot = robot
+        self.substeps = math.ceil(robot.period_s / LONGEST_SUBSTEP_S - 1e-9)
+        self.timestep = robot.period_s / self.substeps
+        self.worlds = [World(robot, self.timestep) for _ in range(count)]
+        models = [joint.model for joint in robot.joints]
+        self._damping = np.array([model.damping for model in models])
+        self._full_drive = np.array([joint.torque_limit for joint in robot.joints])
+        self._lag_limit = np.array([model.full_drive_error for model in models])
+        self._stiffness = np.array([model.stall_torque for model in models]) / self._lag_limit
+        self._sensor_steps = np.array([[m.position_step, m.velocity_step, m.torque_step] for m in models]).T[
+            :, None
+        ]
+        self._state = np.zeros((3, count, len(models)))
+        self.position, self.velocity, self.torque = self._state
+        self._reference, self._gain = np.zeros_like(self.position), np.ones_like(self.position)
+        longest_delay = (robot.plant.delay_ms + robot.randomisation.delay_ms) / 1000
+        # Rows: position goal, speed goal, torque goal, 1 in position mode, 1 while a loop is closed.
+        self._order = np.zeros((count, 5, len(models)))
+        self._orders_in_flight = np.zeros((round(longest_delay / self.timestep) + 1, *self._order.shape))
+        self._delay = np.zeros(count, dtype=int)
+        self._noise = np.zeros(count)
+        self._randoms = [np.random.default_rng(0)] * count
+        self._slots = np.arange(count)
+        self._steps = 0
+
+    def reset(self, slot: int, position: Array, random: np.random.Generator, randomise: bool = True) -> None:
+        """Put one robot at rest at `position` with torque off."""
+        plant, spread = self._robot.plant, self._robot.randomisation
+
+        def stray(size: float, shape: tuple[int, ...] = ()) -> Array:
+            return random.uniform(-size, size, shape) * randomise
+
+        friction = plant.friction * (1 + float(stray(spread.friction)))
+        self.worlds[slot].reset(position, random, spread.mass * randomise, friction)
+        self._gain[slot] = plant.gain * (1 + stray(spread.gain, position.shape))
+        self._delay[slot] = round(
+            max(plant.delay_ms + float(stray(spread.delay_ms)), 0) / 1000 / self.timestep
+        )
+        self._noise[slot] = spread.sensor_noise * (0.5 + stray(0.5))
+        self._randoms[slot] = random
+        self._state[:, slot] = self._order[slot] = self._orders_in_flight[:, slot] = 0
+        self.position[slot] = self._reference[slot] = position
+
+    def command(
+        self, modes: np.typing.NDArray[np.integer], goals: Array, slot: int | slice = slice(None)
+    ) -> None:
+        """Give each servo a mode from MODE_CODES and a goal. They take effect after the plant's delay."""
+        order = self._order[slot]
+        for row in range(3):
+            order[..., row, :] = goals * (modes == row + 1)
+        order[..., 3, :] = modes == MODE_CODES["position"]
+        order[..., 4, :] = (modes == MODE_CODES["position"]) | (modes == MODE_CODES["velocity"])
+
+    def skip_delay(self, slot: int) -> None:
+        """Make it as if the present command had always stood."""
+        self._orders_in_flight[:, slot] = self._order[slot]
+
+    def substep(self) -> None:
+        in_flight = self._orders_in_flight
+        self._steps += 1
+        in_flight[self._steps % len(in_flight)] = self._order
+        arrived = in_flight[(self._steps - self._delay) % len(in_flight), self._slots]
+        self.torque[:] = self._servo_torque(*arrived.swapaxes(0, 1))
+        apply, step, measure = bullet.setJointMotorControlArray, bullet.stepSimulation, bullet.getJointStates
+        readings = []
+        for world, torques in zip(self.worlds, self.torque.tolist(), strict=True):
+            apply(
+                world.body, world.joints, bullet.TORQUE_CONTROL, forces=torques, physicsClientId=world.client
+            )
+            step(world.client)
+            for joint in measure(world.body, world.joints, world.client):
+                readings += joint[:2]
+        self._state[:2] = np.array(readings).reshape(len(self.worlds), -1, 2).transpose(2, 0, 1)
+
+    def measure(self, slot: int | None = None) -> Array:
+        """Return position, velocity and torque as the servos report them: noisy, and in whole steps."""
+        slots = slice(None) if slot is None else slice(slot, slot + 1)
+        shape = (3, self.position.shape[1])
+        noise = np.array([random.standard_normal(shape) for random in self._randoms[slots]]).swapaxes(0, 1)
+        counts = self._state[:, slots] / self._sensor_steps + noise * self._noise[slots, None]
+        measured: Array = np.rint(counts) * self._sensor_steps
+        return measured
+
+    def truth(self, slot: int) -> State:
+        """Return how things really stand. Only scoring may use it."""
+        position, velocity, torque = self._state[:, slot].copy()
+        return State(
+            position, velocity, torque, np.zeros_like(position), np.array(self.worlds[slot].true_pose())
+        )
+
+    def close(self) -> None:
+        for world in self.worlds:
+            world.close()
+
+    def _servo_torque(
+        self, position: Array, speed: Array, torque: Array, positioned: Array, looped: Array
+    ) -> Array:
+        speed = speed * self._gain
+        lag = (self._reference - self.position + speed * self.timestep) * looped
+        lag = np.minimum(np.maximum(lag, -self._lag_limit), self._lag_limit)
+        error = np.where(positioned, position - self.position, lag)
+        self._reference = self.position + error
+        if play := self._robot.plant.backlash_rad / 2:
+            error = error - np.clip(error, -play, play)
+        back_emf = self._damping * self.velocity
+        closed = self._stiffness * error * np.where(positioned, self._gain, 1) + self._damping * speed
+        drive = np.where(looped, closed, torque * self._gain + back_emf)
+        result: Array = np.minimum(np.maximum(drive, -self._full_drive), self._full_drive) - back_emf
+        return result

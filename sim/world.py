@@ -1,0 +1,153 @@
+"""One robot on a floor, in a PyBullet client of its own."""
+
+import tempfile
+import xml.etree.ElementTree as ET
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from controller.robot import Robot
+from controller.urdf import Urdf
+from firmware_bridge.errors import Refusal
+from firmware_bridge.motors import Array
+from sim.bullet import bullet, silenced
+
+GRAVITY = 9.81
+GEARBOX_FRICTION = 0.015
+"""Dry friction of a geared servo, as a share of its stall torque. An estimate."""
+CASTER_FRICTION = 0.01
+LOCKED = 1e4
+NO_MASS = (
+    '<inertial><mass value="1e-6"/>'
+    '<inertia ixx="1e-9" iyy="1e-9" izz="1e-9" ixy="0" ixz="0" iyz="0"/></inertial>'
+)
+
+
+class World:
+    def __init__(self, robot: Robot, timestep: float) -> None:
+        self._robot = robot
+        with silenced():
+            self.client: int = bullet.connect(bullet.DIRECT)
+            self._call(bullet.setGravity, 0, 0, -GRAVITY)
+            self._call(
+                bullet.setPhysicsEngineParameter,
+                fixedTimeStep=timestep,
+                deterministicOverlappingPairs=1,
+                enableFileCaching=0,
+            )
+            self.floor = self._call(
+                bullet.createMultiBody, 0, self._call(bullet.createCollisionShape, bullet.GEOM_PLANE)
+            )
+            self.body = self._load()
+        infos = [
+            self._call(bullet.getJointInfo, self.body, i)
+            for i in range(self._call(bullet.getNumJoints, self.body))
+        ]
+        joint_index = {info[1].decode(): info[0] for info in infos}
+        self.joints: list[int] = [joint_index[name] for name in robot.joint_names]
+        self._tool = next((info[0] for info in infos if info[12].decode() == robot.tool), -1)
+        links = range(-1, len(infos))
+        dynamics = {link: self._call(bullet.getDynamicsInfo, self.body, link) for link in links}
+        self._masses = {link: info[0] for link, info in dynamics.items()}
+        self._inertias = {link: np.array(info[2]) for link, info in dynamics.items()}
+        self._root_from_centre = bullet.invertTransform(*dynamics[-1][3:5])
+        # PyBullet has no rotor inertia, so it goes into the driven link, about the joint's axis.
+        self._rotors = {}
+        for link, joint in zip(self.joints, robot.joints, strict=True):
+            along = np.square(infos[link][13])
+            self._rotors[link] = joint.model.rotor_inertia * along / np.square(along).sum()
+        self._call(bullet.changeDynamics, self.floor, -1, lateralFriction=1.0)
+        for link in links:
+            grip = CASTER_FRICTION if robot.base and link not in self.joints else 1.0
+            self._call(
+                bullet.changeDynamics,
+                self.body,
+                link,
+                lateralFriction=grip,
+                linearDamping=0,
+                angularDamping=0,
+            )
+        if robot.base:
+            self._stand_on_floor()
+        self._start = self._call(bullet.saveState)
+
+    def reset(
+        self, position: Array, random: np.random.Generator, mass_spread: float, friction: float
+    ) -> None:
+        """Start afresh at `position`, remembering no contact, with each link's mass drawn anew."""
+        self._call(bullet.restoreState, self._start)
+        carrier = max(self._masses, key=self._masses.__getitem__) if self._robot.base else self._tool
+        for link, mass in self._masses.items():
+            if mass:
+                scale = 1 + random.uniform(-mass_spread, mass_spread)
+                mass = mass * scale + (self._robot.plant.payload_kg if link == carrier else 0)
+                inertia = self._inertias[link] * scale + self._rotors.get(link, 0)
+                self._call(
+                    bullet.changeDynamics, self.body, link, mass=mass, localInertiaDiagonal=inertia.tolist()
+                )
+        for link, angle in zip(self.joints, position, strict=True):
+            self._call(bullet.resetJointState, self.body, link, angle, 0)
+        self._friction = [
+            GEARBOX_FRICTION * friction * joint.model.stall_torque for joint in self._robot.joints
+        ]
+        self.prop_up([False] * len(self.joints))
+
+    def prop_up(self, propped: Sequence[bool]) -> None:
+        """Lock some joints, as a stand would, and leave the others with their gearbox's friction."""
+        # PyBullet's default motor would fight every torque. Weakened, it is that friction.
+        forces = [LOCKED if locked else force for locked, force in zip(propped, self._friction, strict=True)]
+        self._call(
+            bullet.setJointMotorControlArray, self.body, self.joints, bullet.VELOCITY_CONTROL, forces=forces
+        )
+
+    def true_pose(self) -> list[float]:
+        """Return the simulator's own tool position, or base pose. Only scoring may use it."""
+        if not self._robot.base:
+            return list(self._call(bullet.getLinkState, self.body, self._tool, computeForwardKinematics=1)[4])
+        centre = self._call(bullet.getBasePositionAndOrientation, self.body)
+        place, turn = bullet.multiplyTransforms(*centre, *self._root_from_centre)
+        return [place[0], place[1], bullet.getEulerFromQuaternion(turn)[2]]
+
+    def close(self) -> None:
+        if self.client >= 0:
+            self._call(bullet.disconnect)
+            self.client = -1
+
+    def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return function(*arguments, **options, physicsClientId=self.client)
+
+    def _load(self) -> int:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "robot.urdf")
+            path.write_text(_physical_urdf(self._robot), "utf-8")
+            flags = bullet.URDF_USE_INERTIA_FROM_FILE | bullet.URDF_USE_IMPLICIT_CYLINDER
+            try:
+                return int(
+                    self._call(bullet.loadURDF, str(path), useFixedBase=not self._robot.base, flags=flags)
+                )
+            except bullet.error:
+                raise Refusal(
+                    f"PyBullet cannot load {self._robot.urdf}: check its shapes and limits"
+                ) from None
+
+    def _stand_on_floor(self) -> None:
+        gaps = self._call(bullet.getClosestPoints, self.body, self.floor, distance=10)
+        place, turn = self._call(bullet.getBasePositionAndOrientation, self.body)
+        lowered = (place[0], place[1], place[2] - min(gap[8] for gap in gaps))
+        self._call(bullet.resetBasePositionAndOrientation, self.body, lowered, turn)
+
+
+def _physical_urdf(robot: Robot) -> str:
+    """Return the URDF as physics needs it: no visuals, no invented kilograms, wheels of their real size."""
+    urdf = Urdf(robot.urdf_xml)
+    for link in urdf.links.values():
+        for visual in link.findall("visual"):
+            link.remove(visual)
+        if link.find("inertial") is None:
+            link.append(ET.fromstring(NO_MASS))
+    for name in robot.joint_names if robot.base else ():
+        for shape in urdf.links[urdf.joints[name].child].iterfind("collision/geometry/*[@radius]"):
+            shape.set("radius", str(float(shape.attrib["radius"]) * robot.plant.wheel_radius_scale))
+    return urdf.xml
