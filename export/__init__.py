@@ -1,0 +1,1 @@
+"""An actor and its description become one checked ONNX file."""

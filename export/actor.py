@@ -1,0 +1,31 @@
+"""A trained actor as plain tensors: the thing that is evaluated, and that the ONNX file must equal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from firmware_bridge.motors import Array
+
+OBSERVATION_CLIP = 10.0
+"""In standard deviations."""
+
+
+@dataclass(frozen=True)
+class Actor:
+    mean: Tensor
+    inverse_deviation: Tensor
+    layers: list[tuple[Tensor, Tensor]]
+    """Weight (out, in) and bias of each layer. All but the last are followed by a ReLU."""
+    centre: Tensor
+    action_scale: Tensor
+
+    def __call__(self, observation: Array) -> Array:
+        """Return actions in the task's units for a batch of raw observations."""
+        raw = torch.from_numpy(np.asarray(observation, dtype=np.float32)).to(self.mean.device)
+        signal = ((raw - self.mean) * self.inverse_deviation).clamp_(-OBSERVATION_CLIP, OBSERVATION_CLIP)
+        for weight, bias in self.layers[:-1]:
+            signal = torch.nn.functional.linear(signal, weight, bias).relu_()
+        bounded = torch.nn.functional.linear(signal, *self.layers[-1]).tanh_()
+        return (self.centre + self.action_scale * bounded).cpu().numpy().astype(float)

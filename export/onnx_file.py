@@ -1,0 +1,114 @@
+"""Building the ONNX file, and proving that it equals the actor before it is written."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
+
+from controller.policy import INPUT, OUTPUT, Policy
+from controller.policy_description import METADATA_KEY, PolicyDescription, Signal, task_checks
+from controller.robot import Robot
+from export.actor import OBSERVATION_CLIP, Actor
+from firmware_bridge.errors import Fault
+from firmware_bridge.motors import Array
+
+IR_VERSION, OPSET = 8, 17
+TOLERANCE = 1e-5
+"""Of each action's half-range, on real observations. Extreme ones get ten times as much."""
+CHECK_VECTORS = 8
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the actor was trained on."""
+
+    observations: dict[str, str]
+    actions: dict[str, str]
+    low: Array
+    high: Array
+    robot: Robot | None
+    env: str | None
+    provenance: dict[str, Any]
+
+
+def checked_policy(actor: Actor, subject: Subject, observations: Array) -> tuple[Policy, float]:
+    """Return the actor as a policy, with its largest difference from torch on `observations`.
+
+    Raise Fault unless onnxruntime agrees with torch on those and on extremes of them.
+    """
+    if not all(tensor.isfinite().all() for layer in actor.layers for tensor in layer):
+        raise Fault("the actor's weights are not finite, so nothing was written: train again")
+    policy = Policy(serialise(actor, subject, observations[:CHECK_VECTORS]))
+    half_range = (subject.high - subject.low) / 2
+    errors = [np.abs(policy(inputs) - actor(inputs)) for inputs in (observations, _extremes(observations))]
+    for error, tolerance in zip(errors, (TOLERANCE, 10 * TOLERANCE), strict=True):
+        # float32 cannot resolve a narrow range that lies far from zero any better than this.
+        if not (error <= tolerance * half_range + np.spacing(np.abs(subject.high).astype(np.float32))).all():
+            raise Fault(f"onnxruntime differs from torch by {error.max():.2g}, so nothing was written")
+    return policy, float(errors[0].max())
+
+
+def serialise(actor: Actor, subject: Subject, check_observations: Array) -> bytes:
+    description = PolicyDescription(
+        observations=[Signal(name=name, unit=unit) for name, unit in subject.observations.items()],
+        actions=[Signal(name=name, unit=unit) for name, unit in subject.actions.items()],
+        action_low=subject.low.tolist(),
+        action_high=subject.high.tolist(),
+        action_scale=actor.action_scale.tolist(),
+        hidden=[len(bias) for _, bias in actor.layers[:-1]],
+        robot=subject.robot,
+        env=subject.env,
+        provenance=subject.provenance,
+        check_observations=check_observations.tolist(),
+        check_actions=actor(check_observations).tolist(),
+        task_checks=task_checks(subject.robot) if subject.robot else [],
+    )
+    nodes, constants = _network(actor)
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", len(signals)])]
+        for name, signals in ((INPUT, subject.observations), (OUTPUT, subject.actions))
+    ]
+    model = helper.make_model(
+        helper.make_graph(nodes, "actor", ends[0], ends[1], constants),
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="kilotick",
+    )
+    helper.set_model_props(model, {METADATA_KEY: description.model_dump_json()})
+    checker.check_model(model)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _network(actor: Actor) -> tuple[list[NodeProto], list[TensorProto]]:
+    nodes: list[NodeProto] = []
+    constants: list[TensorProto] = []
+
+    def then(operator: str, operands: dict[str, Any], **attributes: Any) -> None:
+        source = nodes[-1].output[0] if nodes else INPUT
+        constants.extend(
+            numpy_helper.from_array(np.array(v, dtype=np.float32), k) for k, v in operands.items()
+        )
+        nodes.append(
+            helper.make_node(operator, [source, *operands], [f"{operator}_{len(nodes)}"], **attributes)
+        )
+
+    then("Sub", {"observation_mean": actor.mean.numpy()})
+    then("Mul", {"observation_inverse_deviation": actor.inverse_deviation.numpy()})
+    then("Clip", {"observation_least": -OBSERVATION_CLIP, "observation_most": OBSERVATION_CLIP})
+    for index, (weight, bias) in enumerate(actor.layers):
+        then("Gemm", {f"weight_{index}": weight.numpy(), f"bias_{index}": bias.numpy()}, transB=1)
+        then("Relu" if index < len(actor.layers) - 1 else "Tanh", {})
+    then("Mul", {"action_scale": actor.action_scale.numpy()})
+    then("Add", {"action_centre": actor.centre.numpy()})
+    nodes[-1].output[0] = OUTPUT
+    return nodes, constants
+
+
+def _extremes(observations: Array) -> Array:
+    """Zeros, and real observations scaled from next to nothing to far beyond any sensor."""
+    sample = observations[:64].astype(float)
+    return np.concatenate(
+        [(sample * factor).clip(-1e30, 1e30) for factor in (0, 1e-30, -1, 10, -1e3, 1e6, 1e30)]
+    )

@@ -1,0 +1,1 @@
+"""Learners, replay, evaluation and run folders."""

@@ -1,0 +1,67 @@
+"""From a run folder to a policy file."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from controller.files import replacing
+from controller.policy import Policy
+from export.onnx_file import Subject, checked_policy
+from firmware_bridge.errors import Refusal
+from training.agent import learning_mode
+from training.run_folder import RunFolder, Snapshot
+
+COMPARED = 1024
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    policy: str
+    sha256: str
+    max_error: float
+    """The largest difference from torch on real observations, in the action's units."""
+
+
+def export_policy(run: str | Path, out: str | Path, snapshot: Snapshot = "best") -> ExportResult:
+    """Write a run's actor as one ONNX file, once it has been checked against torch."""
+    if Path(out).exists() and Path(out).suffix.lower() != ".onnx":
+        raise Refusal(f"{out} exists and is not an .onnx file: choose another name")
+    policy, max_error = _convert(run, snapshot)
+    with replacing(Path(out)) as file:
+        file.write(policy.content)
+    return ExportResult(str(out), policy.sha256, max_error)
+
+
+def load_run(run: str | Path, snapshot: Snapshot = "best") -> Policy:
+    """Return the policy that `export_policy` would write."""
+    return _convert(run, snapshot)[0]
+
+
+def _convert(run: str | Path, snapshot: Snapshot) -> tuple[Policy, float]:
+    folder = RunFolder(run)
+    description = folder.description()
+    agent, state = folder.load(snapshot)
+    replay, spaces = agent.replay, description.spaces
+    if not len(replay):
+        raise Refusal(f"{run} has not taken a step yet: train it first")
+    provenance = {
+        "kilotick": version("kilotick"),
+        "algorithm": "td3",
+        "steps": agent.steps,
+        "settings": description.settings.model_dump(mode="json"),
+        "evaluation": state["best"] if snapshot == "best" else None,
+    }
+    subject = Subject(
+        spaces.observations,
+        spaces.actions,
+        spaces.low,
+        spaces.high,
+        description.robot,
+        description.env,
+        provenance,
+    )
+    chosen = np.random.default_rng(0).integers(len(replay), size=COMPARED)
+    with learning_mode():
+        return checked_policy(agent.actor, subject, replay.rows.numpy()[chosen, replay.columns.observation])

@@ -1,0 +1,110 @@
+"""A run on disk: settings.json, the last and the best snapshot, and TensorBoard events. Data only."""
+
+import fcntl
+import json
+import os
+import pickle
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from controller.files import replacing
+from controller.robot import Robot
+from controller.validation import Table, check_format, read_limited, validate
+from firmware_bridge.errors import Refusal
+from sim.batch import Spaces
+from training.agent import Agent
+from training.settings import Settings
+
+FORMAT = 1
+MAX_SETTINGS_MB = 64
+Snapshot = Literal["best", "last"]
+
+
+class RunDescription(Table):
+    format: Literal[1] = 1
+    robot: Robot | None
+    env: str | None
+    settings: Settings
+    observations: dict[str, str]
+    actions: dict[str, str]
+    action_low: list[float]
+    action_high: list[float]
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces(self.observations, self.actions, np.array(self.action_low), np.array(self.action_high))
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._settings = self.path / "settings.json"
+
+    @property
+    def started(self) -> bool:
+        return self._snapshot("last").exists()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create the folder if need be, and keep a second trainer out of it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refusal(f"another process is training in {self.path}: choose another folder") from None
+            if any(self.path.iterdir()) and not self._settings.exists():
+                raise Refusal(f"{self.path} holds other files: choose a new or empty folder")
+            yield
+        finally:
+            os.close(descriptor)
+
+    def describe(self, description: RunDescription) -> None:
+        with replacing(self._settings) as file:
+            file.write(description.model_dump_json(indent=2).encode())
+
+    def description(self) -> RunDescription:
+        if not self._settings.is_file():
+            raise Refusal(f"{self.path} is not a run folder: give one that `kilotick train -o` wrote")
+        try:
+            data = dict(json.loads(read_limited(self._settings, MAX_SETTINGS_MB, "settings file")))
+        except (json.JSONDecodeError, UnicodeDecodeError, TypeError) as error:
+            raise Refusal(f"{self._settings} is damaged: {error}") from None
+        check_format(data.get("format"), FORMAT, self._settings)
+        return validate(RunDescription, data, self._settings)
+
+    def save(self, state: dict[str, Any], best: bool) -> None:
+        # The best goes first: the last snapshot records its score, and must never point at a lost one.
+        names: list[Snapshot] = ["best", "last"] if best else ["last"]
+        with replacing(self._snapshot(names[0])) as file:
+            torch.save(state | {"format": FORMAT}, file)
+        for name in names[1:]:
+            with self._snapshot(names[0]).open("rb") as source, replacing(self._snapshot(name)) as file:
+                shutil.copyfileobj(source, file)
+
+    def load(self, name: Snapshot, settings: Settings | None = None) -> tuple[Agent, dict[str, Any]]:
+        """Return the agent and the whole snapshot. A run that was never evaluated has only its last."""
+        description = self.description()
+        path = self._snapshot(name if self._snapshot(name).exists() else "last")
+        if not path.exists():
+            raise Refusal(f"{self.path} has no snapshot yet: train it first")
+        agent = Agent(description.spaces, settings or description.settings)
+        try:
+            state: dict[str, Any] = torch.load(path, weights_only=True, mmap=True)
+            check_format(state["format"], FORMAT, path)
+            agent.restore(state["agent"])
+        except Refusal:
+            raise
+        except (RuntimeError, OSError, LookupError, TypeError, ValueError, EOFError, pickle.UnpicklingError):
+            raise Refusal(f"{path} is damaged, holds more than data, or belongs to another run") from None
+        return agent, state
+
+    def _snapshot(self, name: Snapshot) -> Path:
+        return self.path / f"{name}.pt"

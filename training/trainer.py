@@ -1,0 +1,205 @@
+"""The training run: collect, learn, evaluate, keep snapshots."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from controller.robot import Robot
+from controller.robot_file import load_robot
+from controller.signals import on_signals
+from controller.validation import validate
+from firmware_bridge.errors import Fault, Refusal
+from sim.evaluation import SELECTION, Evaluation, episode_seed, evaluation_pool, play, stored_subject
+from sim.pool import Pool
+from training.agent import Agent, learning_mode
+from training.board import Board
+from training.collector import Collector, training_pool
+from training.run_folder import RunDescription, RunFolder
+from training.settings import Settings, resolve_settings
+
+REPORT_EVERY = 500
+SNAPSHOT_EVERY_S = 60
+FIXED_FOR_THE_RUN = (
+    "seed",
+    "envs",
+    "hidden",
+    "critics",
+    "replay_size",
+    "n_step",
+    "gamma",
+    "decision_seconds",
+    "episode_seconds",
+    "random_steps",
+    "updates_per_step",
+    "eval_episodes",
+)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """The scores are those of the best snapshot, and None before the first evaluation."""
+
+    run: str
+    steps: int
+    total_steps: int
+    seconds: float
+    mean_return: float | None
+    success_rate: float | None
+    interrupted: bool
+
+
+def train(
+    robot: Robot | str | Path | None = None,
+    *,
+    out: str | Path,
+    env: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    on_progress: Callable[[TrainResult], object] = lambda result: None,
+) -> TrainResult:
+    """Train TD3 on a robot or a Gymnasium environment until the run holds `steps` steps in all.
+
+    Ctrl-C saves everything and returns with `interrupted` set.
+    """
+    if robot and env:
+        raise Refusal("give a robot or --env, not both")
+    folder = RunFolder(out)
+    given = {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None}
+    overrides = dict(settings or {}) | given
+    subject = load_robot(robot) if robot else env
+    if resume and (folder.started or not subject):
+        subject, resolved = _continued(folder, subject, overrides)
+    elif subject:
+        resolved = resolve_settings(subject, overrides)
+    else:
+        raise Refusal("give a robot file, a preset or --env")
+    with ExitStack() as stack:
+        stack.enter_context(folder.claimed())
+        if folder.started and not resume:
+            raise Refusal(f"{folder.path} already holds a run: add --resume, or choose another folder")
+        stop = Event()
+        stack.enter_context(on_signals(stop.set))
+        pool = stack.enter_context(training_pool(subject, resolved))
+        judges = stack.enter_context(evaluation_pool(subject, resolved.eval_episodes))
+        stack.enter_context(learning_mode())
+        run = _Run(folder, subject, resolved, pool, judges)
+        board = stack.enter_context(closing(Board(folder.path, run.agent.steps)))
+        return run.finish(board, stop, on_progress)
+
+
+class _Run:
+    def __init__(
+        self, folder: RunFolder, subject: Robot | str, settings: Settings, pool: Pool, judges: Pool
+    ) -> None:
+        self._started = time.monotonic()
+        self._folder, self._settings, self._judges = folder, settings, judges
+        spaces = pool.spaces()
+        description = RunDescription(
+            robot=subject if isinstance(subject, Robot) else None,
+            env=subject if isinstance(subject, str) else None,
+            settings=settings,
+            observations=spaces.observations,
+            actions=spaces.actions,
+            action_low=spaces.low.tolist(),
+            action_high=spaces.high.tolist(),
+        )
+        if (
+            folder.started
+            and folder.description().model_copy(update={"settings": settings, "env": description.env})
+            != description
+        ):
+            raise Refusal(f"{folder.path} was trained on other observations or actions: start a new run")
+        self.agent, state = folder.load("last", settings) if folder.started else (Agent(spaces, settings), {})
+        self._collector = Collector(pool, self.agent, state.get("collector"))
+        self._best = Evaluation(**state["best"]) if state.get("best") else None
+        folder.describe(description)
+
+    def finish(self, board: Board, stop: Event, on_progress: Callable[[TrainResult], object]) -> TrainResult:
+        agent, settings = self.agent, self._settings
+        self._saved_at = time.monotonic()
+        while agent.steps < settings.steps and not stop.is_set():
+            try:
+                self._collector.step()
+            except Fault as fault:
+                if agent.learner.actor.parameters.isfinite().all():
+                    self._save()
+                raise Fault(f"{fault}. The last good snapshot is in {self._folder.path}") from None
+            if self._passed(REPORT_EVERY):
+                self._report(board)
+                on_progress(self._result(interrupted=False))
+            if self._passed(settings.eval_every) or agent.steps >= settings.steps:
+                self._evaluate(board)
+            elif time.monotonic() - self._saved_at > SNAPSHOT_EVERY_S:
+                self._save()
+        interrupted = agent.steps < settings.steps
+        if interrupted:
+            self._save()
+        on_progress(result := self._result(interrupted))
+        return result
+
+    def _passed(self, interval: int) -> bool:
+        return self.agent.steps % interval < self._settings.envs
+
+    def _report(self, board: Board) -> None:
+        values = self.agent.learner.measurements() if self.agent.learner.updates else {}
+        if returns := self._collector.finished_returns:
+            values["episode_return"] = float(np.mean(returns))
+            returns.clear()
+        board.write("train", values, self.agent.steps)
+
+    def _evaluate(self, board: Board) -> None:
+        settings = self._settings
+        first_seed = episode_seed(SELECTION, settings.seed, 0)
+        score = play(self.agent.actor, self._judges, settings.eval_episodes, first_seed)
+        board.write(
+            "eval", {"mean_return": score.mean_return, "success_rate": score.success_rate}, self.agent.steps
+        )
+        improved = bool(np.isfinite(score.mean_return)) and (
+            self._best is None or _rank(score) >= _rank(self._best)
+        )
+        if improved:
+            self._best = score
+        self._save(improved)
+
+    def _save(self, best: bool = False) -> None:
+        state = {"agent": self.agent.state(), "collector": self._collector.state()}
+        self._folder.save(state | {"best": self._best and asdict(self._best)}, best)
+        self._saved_at = time.monotonic()
+
+    def _result(self, interrupted: bool) -> TrainResult:
+        return TrainResult(
+            run=str(self._folder.path),
+            steps=self.agent.steps,
+            total_steps=self._settings.steps,
+            seconds=time.monotonic() - self._started,
+            mean_return=self._best.mean_return if self._best else None,
+            success_rate=self._best.success_rate if self._best else None,
+            interrupted=interrupted,
+        )
+
+
+def _rank(score: Evaluation) -> tuple[float, float]:
+    return score.success_rate or 0.0, score.mean_return
+
+
+def _continued(
+    folder: RunFolder, subject: Robot | str | None, overrides: Mapping[str, Any]
+) -> tuple[Robot | str, Settings]:
+    stored = folder.description()
+    if isinstance(subject, Robot) and subject != stored.robot:
+        raise Refusal(f"{folder.path} was trained on another robot file: leave ROBOT out, or start a new run")
+    settings = validate(Settings, stored.settings.model_dump() | dict(overrides), "training settings")
+    for key in FIXED_FOR_THE_RUN:
+        if getattr(settings, key) != getattr(stored.settings, key):
+            raise Refusal(
+                f"{key} is {getattr(stored.settings, key)} in {folder.path} and cannot change on --resume"
+            )
+    return subject or stored_subject(stored.robot, stored.env), settings
