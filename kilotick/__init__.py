@@ -1,0 +1,62 @@
+"""Train a policy in simulation, run it on a robot at a fixed rate, and log what happened.
+
+Each name is imported on first use, so the robot's computer never loads torch or PyBullet.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from kilotick.imports import load
+
+if TYPE_CHECKING:
+    from controller.body import State as State
+    from controller.controller import Controller as Controller
+    from controller.latency import measure_latency as measure_latency
+    from controller.log_reader import Log as Log
+    from controller.log_reader import read_log as read_log
+    from controller.policy import Policy as Policy
+    from controller.robot import Robot as Robot
+    from controller.robot_file import load_robot as load_robot
+    from controller.rows import Ending as Ending
+    from controller.tasks.task import Task as Task
+    from firmware_bridge.driver import Driver as Driver
+    from firmware_bridge.errors import Fault as Fault
+    from firmware_bridge.errors import Refusal as Refusal
+    from sim.emulator import Emulator as Emulator
+    from sim.environment import make_env as make_env
+    from sim.evaluation import evaluate as evaluate
+    from training.export_run import export_policy as export_policy
+    from training.export_run import load_run as load_run
+    from training.trainer import train as train
+
+_HOMES = {
+    "Controller": "controller.controller",
+    "Driver": "firmware_bridge.driver",
+    "Emulator": "sim.emulator",
+    "Ending": "controller.rows",
+    "Fault": "firmware_bridge.errors",
+    "Log": "controller.log_reader",
+    "Policy": "controller.policy",
+    "Refusal": "firmware_bridge.errors",
+    "Robot": "controller.robot",
+    "State": "controller.body",
+    "Task": "controller.tasks.task",
+    "evaluate": "sim.evaluation",
+    "load_run": "training.export_run",
+    "export_policy": "training.export_run",
+    "load_robot": "controller.robot_file",
+    "make_env": "sim.environment",
+    "measure_latency": "controller.latency",
+    "read_log": "controller.log_reader",
+    "train": "training.trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kilotick' has no attribute '{name}'")
+    value = globals()[name] = getattr(load(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

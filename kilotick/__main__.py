@@ -1,0 +1,3 @@
+from kilotick.cli import main
+
+main()

@@ -1,0 +1,102 @@
+"""Commands that make and examine policies."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import kilotick
+from kilotick.commands import text
+from kilotick.commands.options import ROBOT_HELP, Env, Json, Plant, PolicyArgument
+from kilotick.commands.output import progress, reporting, scores
+
+if TYPE_CHECKING:
+    from training.trainer import TrainResult
+
+INTERRUPTED = 130
+
+
+def train(
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="RUN", help="The run folder.")],
+    robot: Annotated[str | None, typer.Argument(metavar="[ROBOT]", help=ROBOT_HELP)] = None,
+    env: Env = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Steps in the whole run. The default suits the task.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same run.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last snapshot.")] = False,
+    set_: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A training setting.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a TD3 policy in simulation."""
+    from controller.validation import parse_assignments
+
+    with reporting(as_json) as report:
+        settings = parse_assignments(set_ or [])
+        result = train_with_bar(
+            robot, out=out, env=env, steps=steps, seed=seed, resume=resume, settings=settings
+        )
+        report(result, text.trained(result))
+    raise typer.Exit(INTERRUPTED if result.interrupted else 0)
+
+
+def train_with_bar(robot: str | Path | None, **options: Any) -> TrainResult:
+    with progress("train") as update:
+
+        def show(now: TrainResult) -> None:
+            update(
+                now.steps / now.total_steps, f"{now.steps} steps, {scores(now.mean_return, now.success_rate)}"
+            )
+
+        return kilotick.train(robot, **options, on_progress=show)
+
+
+def eval_(
+    source: Annotated[Path, typer.Argument(metavar="RUN|POLICY", help="A run folder or a policy file.")],
+    episodes: Annotated[int, typer.Option(min=1)] = 100,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the goals. None is seen in training.")] = 0,
+    robot: Annotated[str | None, typer.Option(help="Another robot file than the one trained on.")] = None,
+    env: Env = None,
+    plant: Plant = None,
+    as_json: Json = False,
+) -> None:
+    """Score a policy in simulation, on unseen goals, by the simulator's truth."""
+    from controller.validation import parse_assignments
+
+    with reporting(as_json) as report, progress("eval") as update:
+        result = kilotick.evaluate(
+            kilotick.load_run(source) if source.is_dir() else source,
+            episodes=episodes,
+            seed=seed,
+            robot=robot,
+            env=env,
+            plant=parse_assignments(plant or []),
+            on_progress=lambda finished: update(finished / episodes, f"{finished} episodes"),
+        )
+        report(result, f"{result.episodes} episodes: {scores(result.mean_return, result.success_rate)}.")
+
+
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="POLICY", help="The ONNX file to write.")],
+    last: Annotated[bool, typer.Option("--last", help="Export the last snapshot, not the best.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a run's actor as one self-describing ONNX file."""
+    with reporting(as_json) as report:
+        result = kilotick.export_policy(run, out, "last" if last else "best")
+        report(
+            result,
+            f"Wrote {out}. On real observations it differs from torch by {result.max_error:.1e} at most.",
+        )
+
+
+def inspect(policy: PolicyArgument, as_json: Json = False) -> None:
+    """Explain a policy file: its inputs, outputs, robot and origin."""
+    with reporting(as_json) as report:
+        loaded = kilotick.Policy(policy)
+        report(loaded.description.model_dump(mode="json") | {"sha256": loaded.sha256}, text.described(loaded))

@@ -1,0 +1,27 @@
+"""Words that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ROBOT_HELP = "A robot file, or a preset such as arm or agv."
+
+RobotArgument = Annotated[str, typer.Argument(metavar="ROBOT", help=ROBOT_HELP)]
+PolicyArgument = Annotated[Path, typer.Argument(metavar="POLICY", help="A file that `export` wrote.")]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")
+]
+Ports = Annotated[
+    list[str] | None, typer.Option("--port", metavar="DEVICE", help="A serial port. Once for each bus.")
+]
+Emulate = Annotated[bool, typer.Option("--emulate", help="Start emulated motors in place of --port.")]
+Plant = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=VALUE",
+        help="Make the simulated robot differ: payload_kg, delay_ms, gain, friction, "
+        "backlash_rad, wheel_radius_scale.",
+    ),
+]
+Env = Annotated[str | None, typer.Option(help="A Gymnasium environment: ID, module:ID or FILE.py:CLASS.")]
