@@ -71,7 +71,7 @@ class Loop:
     def connect(self) -> None:
         """Check everything that can be checked without torque, and warm up."""
         robot, orders = self._robot, self._orders
-        self._replies, round_trip_s = preflight.probe(self.drives, self._clock)
+        self._replies, bus_s = preflight.probe(self.drives, self._clock)
         self.state = self.task.body.first_state(self.drives.decode(self._replies)[0])
         goal = None if orders.goal is None else checked_goal(self.task, orders.goal, self.state)
         random = np.random.default_rng(orders.seed) if orders.random_goals else None
@@ -80,7 +80,7 @@ class Loop:
         self._freshness = Freshness(robot, self.state.position, self._clock.now())
         if not orders.shadow:
             preflight.check_pose(robot, self.state.position)
-            preflight.check_budget(robot, round_trip_s, self._clock, self._rehearse)
+            preflight.check_budget(robot, bus_s, self._clock, self._rehearse)
 
     def stop(self) -> None:
         self._stop_asked = True

@@ -17,7 +17,7 @@ START_MARGIN = 0.1
 
 
 def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], float]:
-    """Return a reply to a state request, and the seconds that a quick round trip takes."""
+    """Return a reply to a state request, and the seconds for which the busiest tick will need the bus."""
     for driver in drives.drivers:
         driver.connect()
     answered = []
@@ -27,7 +27,11 @@ def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], float]:
             answered.append((replies, drives.received_at - asked_at))
     if not answered:
         raise Refusal("the motors answer one by one but not together: check the cable, and for repeated ids")
-    return answered[-1][0], min(duration for _, duration in answered) * 1e-9
+    round_trip_s = min(duration for _, duration in answered) * 1e-9
+    return answered[-1][0], max(
+        max(driver.round_trips * round_trip_s, driver.cycle_seconds(driver.motors, driver.link.baud))
+        for driver in drives.drivers
+    )
 
 
 def check_pose(robot: Robot, position: Array) -> None:
@@ -39,18 +43,17 @@ def check_pose(robot: Robot, position: Array) -> None:
         )
 
 
-def check_budget(robot: Robot, round_trip_s: float, clock: Clock, compute: Callable[[], object]) -> None:
-    """The busiest tick reads the state and computes. Goals and a health poll are a second round trip."""
+def check_budget(robot: Robot, bus_s: float, clock: Clock, compute: Callable[[], object]) -> None:
     durations = []
     for _ in range(PROBES):
         started = clock.now()
         compute()
         durations.append((clock.now() - started) * 1e-9)
-    needed = 2 * round_trip_s + min(durations)
+    needed = bus_s + min(durations)
     if needed > robot.period_s:
         raise Refusal(
-            f"{robot.rate_hz:g} Hz cannot be met: a tick needs {needed * 1000:.2f} ms (two round trips of "
-            f"{round_trip_s * 1000:.2f} ms, and {min(durations) * 1000:.2f} ms to compute). "
+            f"{robot.rate_hz:g} Hz cannot be met: a tick needs {needed * 1000:.2f} ms as measured "
+            f"({bus_s * 1000:.2f} ms on the bus and {min(durations) * 1000:.2f} ms to compute). "
             f"Run at {int(1 / needed)} Hz or less, or lower the adapter's latency timer, the servos' return "
             "delay or the network's size"
         )

@@ -35,6 +35,8 @@ class Driver(ABC):
     ids: ClassVar[range]
     models: ClassVar[tuple[ServoModel, ...]]
     has_watchdog: ClassVar[bool] = True
+    round_trips: ClassVar[float] = 2
+    """How long the busiest tick keeps the bus, in round trips of a state request."""
 
     def __init__(self, link: Link, motors: Sequence[Motor]) -> None:
         self.link = link

@@ -33,6 +33,8 @@ class ServoModel:
     """Seconds for the bare rotor to reach speed. An estimate where the maker gives no rotor inertia."""
     any_motor: bool = False
     """True for a driver board, whose torque and speed are those of the motor that the user wires to it."""
+    ids: range | None = None
+    """The ids that this model has, where they are fewer than its protocol allows."""
 
     def driving(self, max_torque: float, max_speed: float) -> "ServoModel":
         """Return a board's figures with a motor that still has a third of `max_torque` at `max_speed`."""
