@@ -18,9 +18,16 @@ if TYPE_CHECKING:
     from controller.robot_file import load_robot as load_robot
     from controller.rows import Ending as Ending
     from controller.tasks.task import Task as Task
+    from firmware_bridge.device import Device as Device
+    from firmware_bridge.device import Reply as Reply
+    from firmware_bridge.device import Shaft as Shaft
     from firmware_bridge.driver import Driver as Driver
+    from firmware_bridge.driver import Found as Found
     from firmware_bridge.errors import Fault as Fault
     from firmware_bridge.errors import Refusal as Refusal
+    from firmware_bridge.link import Link as Link
+    from firmware_bridge.motors import Motor as Motor
+    from firmware_bridge.motors import ServoModel as ServoModel
     from sim.emulator import Emulator as Emulator
     from sim.environment import make_env as make_env
     from sim.evaluation import evaluate as evaluate
@@ -30,14 +37,21 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Controller": "controller.controller",
+    "Device": "firmware_bridge.device",
     "Driver": "firmware_bridge.driver",
     "Emulator": "sim.emulator",
     "Ending": "controller.rows",
     "Fault": "firmware_bridge.errors",
+    "Found": "firmware_bridge.driver",
+    "Link": "firmware_bridge.link",
     "Log": "controller.log_reader",
+    "Motor": "firmware_bridge.motors",
     "Policy": "controller.policy",
     "Refusal": "firmware_bridge.errors",
+    "Reply": "firmware_bridge.device",
     "Robot": "controller.robot",
+    "ServoModel": "firmware_bridge.motors",
+    "Shaft": "firmware_bridge.device",
     "State": "controller.body",
     "Task": "controller.tasks.task",
     "evaluate": "sim.evaluation",
