@@ -1,4 +1,4 @@
-"""The rules that a board keeps, in the protocol's own integers. firmware/kilotick.c keeps the same ones."""
+"""The rules that a board keeps, in the protocol's own integers. The C firmware keeps the same ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
