@@ -1,6 +1,7 @@
 """A trained actor as plain tensors: the thing that is evaluated, and that the ONNX file must equal."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from firmware_bridge.motors import Array
 
+Activation = Literal["relu", "silu"]
 OBSERVATION_CLIP = 10.0
 """In standard deviations."""
 
@@ -17,7 +19,8 @@ class Actor:
     mean: Tensor
     inverse_deviation: Tensor
     layers: list[tuple[Tensor, Tensor]]
-    """Weight (out, in) and bias of each layer. All but the last are followed by a ReLU."""
+    """Weight (out, in) and bias of each layer. All but the last are followed by the activation."""
+    activation: Activation
     centre: Tensor
     action_scale: Tensor
 
@@ -26,6 +29,8 @@ class Actor:
         raw = torch.from_numpy(np.asarray(observation, dtype=np.float32)).to(self.mean.device)
         signal = ((raw - self.mean) * self.inverse_deviation).clamp_(-OBSERVATION_CLIP, OBSERVATION_CLIP)
         for weight, bias in self.layers[:-1]:
-            signal = torch.nn.functional.linear(signal, weight, bias).relu_()
+            signal = getattr(torch.nn.functional, self.activation)(
+                torch.nn.functional.linear(signal, weight, bias)
+            )
         bounded = torch.nn.functional.linear(signal, *self.layers[-1]).tanh_()
         return (self.centre + self.action_scale * bounded).cpu().numpy().astype(float)

@@ -99,7 +99,14 @@ def _network(actor: Actor) -> tuple[list[NodeProto], list[TensorProto]]:
     then("Clip", {"observation_least": -OBSERVATION_CLIP, "observation_most": OBSERVATION_CLIP})
     for index, (weight, bias) in enumerate(actor.layers):
         then("Gemm", {f"weight_{index}": weight.numpy(), f"bias_{index}": bias.numpy()}, transB=1)
-        then("Relu" if index < len(actor.layers) - 1 else "Tanh", {})
+        if index == len(actor.layers) - 1:
+            then("Tanh", {})
+        elif actor.activation == "relu":
+            then("Relu", {})
+        else:
+            then("Sigmoid", {})
+            then("Mul", {})
+            nodes[-1].input.append(nodes[-2].input[0])
     then("Mul", {"action_scale": actor.action_scale.numpy()})
     then("Add", {"action_centre": actor.centre.numpy()})
     nodes[-1].output[0] = OUTPUT

@@ -31,7 +31,7 @@ def constant_policy(robot, action):
     scale = torch.tensor(task.action_high, dtype=torch.float32)
     bias = torch.atanh((torch.tensor(action, dtype=torch.float32) / scale).clamp(-0.9999, 0.9999))
     layers = [(torch.zeros(4, size), torch.zeros(4)), (torch.zeros(len(scale), 4), bias)]
-    actor = Actor(torch.zeros(size), torch.ones(size), layers, torch.zeros(len(scale)), scale)
+    actor = Actor(torch.zeros(size), torch.ones(size), layers, "relu", torch.zeros(len(scale)), scale)
     subject = Subject(task.observations, task.actions, task.action_low, task.action_high, robot, None, {})
     return checked_policy(actor, subject, np.zeros((2, size)))[0]
 

@@ -39,7 +39,14 @@ class Agent:
         """The present policy. Its layers are views that change as learning goes on."""
         centre, half_range = self._units
         scale = half_range * self.learner.scale
-        return Actor(self.replay.mean, self.replay.inverse_deviation, self._layers, centre, scale)
+        return Actor(
+            self.replay.mean,
+            self.replay.inverse_deviation,
+            self._layers,
+            self.settings.activation,
+            centre,
+            scale,
+        )
 
     def explore(self, observation: Array) -> Array:
         shape = (len(observation), len(self._centre))

@@ -1,4 +1,4 @@
-"""Stacks of small ReLU networks, with the backward pass written out.
+"""Stacks of small networks, with the backward pass written out.
 
 At these sizes autograd spends longer on bookkeeping than on arithmetic. Here every buffer is allocated
 once, all parameters lie in one flat tensor, and a bias is the weight of a constant input.
@@ -13,7 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from export.actor import Activation
+
 Step = Callable[[], object]
+SILU_OF_THIS_IS_ONE = 1.2784645427610738
+"""Lets the activation run over a whole buffer and leave its row of ones as it is."""
 
 
 class Network:
@@ -36,15 +40,22 @@ class Network:
 class Pass:
     """Layers wired to an input buffer of shape (1 + inputs, batch), whose first row is all ones."""
 
-    def __init__(self, layers: Sequence[Tensor], inputs: Tensor) -> None:
-        self._layers = layers
+    def __init__(self, layers: Sequence[Tensor], inputs: Tensor, activation: Activation) -> None:
+        self._layers, self._activation = layers, activation
         members, batch = len(layers[0]), inputs.shape[-1]
         hidden = [inputs.new_ones(members, layer.shape[-1], batch) for layer in layers[1:]]
         self._inputs = [inputs, *hidden]
+        # ReLU's slope can be read from its output, so it works in place.
+        self._sums = (
+            hidden if activation == "relu" else [torch.full_like(h, SILU_OF_THIS_IS_ONE) for h in hidden]
+        )
         self.output = inputs.new_zeros(members, layers[-1].shape[1], batch)
         self._steps: list[Step] = []
-        for layer, source, result in zip(layers, self._inputs, hidden, strict=False):
-            self._steps += [product(layer, source, result[:, 1:]), result.relu_]
+        for layer, source, total, result in zip(layers, self._inputs, self._sums, hidden, strict=False):
+            bend = (
+                result.relu_ if activation == "relu" else partial(torch.ops.aten.silu.out, total, out=result)
+            )
+            self._steps += [product(layer, source, total[:, 1:]), bend]
         self._steps.append(product(layers[-1], self._inputs[-1], self.output))
 
     def forward(self) -> Tensor:
@@ -67,11 +78,15 @@ class Pass:
     def _slopes(self) -> tuple[list[Step], list[Tensor]]:
         steps: list[Step] = []
         slopes = [self.output]
-        for layer, activation in zip(self._layers[:0:-1], self._inputs[:0:-1], strict=True):
-            slope = torch.zeros_like(activation)
-            through_relu = torch.ops.aten.threshold_backward.grad_input
-            steps.append(product(layer[..., 1:].mT, slopes[0], slope[:, 1:]))
-            steps.append(partial(through_relu, slope, activation, 0, grad_input=slope))
+        for layer, total in zip(self._layers[:0:-1], self._sums[::-1], strict=True):
+            slope = torch.zeros_like(total)
+            if self._activation == "relu":
+                unbend = partial(
+                    torch.ops.aten.threshold_backward.grad_input, slope, total, 0, grad_input=slope
+                )
+            else:
+                unbend = partial(torch.ops.aten.silu_backward.grad_input, slope, total, grad_input=slope)
+            steps += [product(layer[..., 1:].mT, slopes[0], slope[:, 1:]), unbend]
             slopes.insert(0, slope[:, 1:])
         return steps, slopes
 

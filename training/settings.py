@@ -7,18 +7,21 @@ from pydantic import Field, field_validator
 
 from controller.robot import Robot
 from controller.tasks import make_task
-from controller.validation import NonNegative, Positive, Table, validate
+from controller.validation import AnyCase, NonNegative, Positive, Table, validate
+from export.actor import Activation
 
 Count = Annotated[int, Field(gt=0)]
 
 ROBOT_DEFAULTS: Mapping[str, Any] = {
     "envs": 20,
     "updates_per_step": 0.5,
-    "hidden": (64, 64),
+    "hidden": (64, 64, 64),
+    "actor_lr": 2e-3,
+    "critic_lr": 4e-3,
     "tau": 0.02,
     "smoothing_noise": 0.1,
     "smoothing_clip": 0.25,
-    "exploration_noise": 0.2,
+    "exploration_noise": 0.25,
     "random_steps": 2000,
     "eval_every": 20_000,
     "eval_episodes": 40,
@@ -39,6 +42,7 @@ class Settings(Table):
     episode_seconds: Positive | None = None
 
     hidden: tuple[Annotated[int, Field(gt=0, le=4096)], ...] = Field((128, 128), min_length=1, max_length=8)
+    activation: Annotated[Activation, AnyCase] = "silu"
     last_layer_range: NonNegative = 3e-3
     learn_action_scale: bool = True
     critics: int = Field(2, gt=0, le=32)

@@ -1,5 +1,6 @@
 """TD3 (Fujimoto, van Hoof and Meger, 2018) with a learnable action scale. Actions lie in [-1, 1] here."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -101,14 +102,15 @@ class TD3:
 
     def _wire(self, rows: Tensor, columns: Columns) -> None:
         now, following = columns.ones
+        wired = partial(Pass, activation=self.settings.activation)
         self._reward, self._discount = rows[columns.reward, None], rows[columns.discount, None]
         self._action, self._next_action = rows[None, columns.action], rows[None, columns.next_action]
         self._online_scale, self._target_scale = self.scale[:, None], self.target_actor.extra[:, None]
-        self._policy = Pass(self.actor.layers, rows[now : columns.observation.stop])
-        self._q = Pass(self.critics.layers, rows[now : columns.action.stop])
-        self._first_q = Pass([layer[:1] for layer in self.critics.layers], rows[now : columns.action.stop])
-        self._next_policy = Pass(self.target_actor.layers, rows[following : columns.next_observation.stop])
-        self._next_q = Pass(self.target_critics.layers, rows[following:])
+        self._policy = wired(self.actor.layers, rows[now : columns.observation.stop])
+        self._q = wired(self.critics.layers, rows[now : columns.action.stop])
+        self._first_q = wired([layer[:1] for layer in self.critics.layers], rows[now : columns.action.stop])
+        self._next_policy = wired(self.target_actor.layers, rows[following : columns.next_observation.stop])
+        self._next_q = wired(self.target_critics.layers, rows[following:])
         self.noise, self._bounded, self._action_slope = torch.zeros(3, *self._policy.output.shape)
         self._target = torch.zeros(self._reward.shape)
         action_inputs = slice(columns.action.start - now, None)

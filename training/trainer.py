@@ -29,6 +29,7 @@ FIXED_FOR_THE_RUN = (
     "seed",
     "envs",
     "hidden",
+    "activation",
     "critics",
     "replay_size",
     "n_step",

@@ -30,7 +30,8 @@ class Dock(Task):
     Settings = DockSettings
     settings: DockSettings
     training: ClassVar[Mapping[str, Any]] = {
-        "steps": 120_000,
+        "steps": 160_000,
+        "lr_decay_steps": 160_000,
         "decision_seconds": 0.2,
         "episode_seconds": 14.0,
         "gamma": 0.95,

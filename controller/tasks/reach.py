@@ -31,10 +31,12 @@ class Reach(Task):
     Settings = ReachSettings
     settings: ReachSettings
     training: ClassVar[Mapping[str, Any]] = {
-        "steps": 120_000,
-        "decision_seconds": 0.06,
+        "steps": 140_000,
+        "lr_decay_steps": 140_000,
+        "decision_seconds": 0.1,
         "episode_seconds": 3.0,
-        "gamma": 0.9,
+        "gamma": 0.8,
+        "n_step": 1,
     }
 
     def __init__(self, robot: Robot) -> None:
@@ -65,8 +67,12 @@ class Reach(Task):
     def reward(self, before: State, action: Array, after: State, goal: Array) -> Array:
         effort = np.square(action / self.action_high).mean(-1)
         posture = np.square((after.position - self._middle) / self._half_range).mean(-1)
-        progress = self._remaining(before, goal) - self._remaining(after, goal)
-        reward: Array = progress - (2 * effort + posture) * self.robot.period_s
+        # Joints can move without moving the tool. Only a high price near the goal makes them rest.
+        nearness = 1 / (1 + np.square(goal - before.pose).sum(-1) / self._fine_range**2)
+        cost = (4 + 40 * nearness) * effort + 0.3 * posture
+        reward: Array = (
+            self._remaining(before, goal) - self._remaining(after, goal) - cost * self.robot.period_s
+        )
         return reward
 
     def success(self, state: State, goal: Array) -> Flags:
@@ -84,9 +90,10 @@ class Reach(Task):
         raise Refusal("no goal is min_travel away from the tool: lower task.min_travel")
 
     def draw_start(self, random: np.random.Generator) -> Array:
-        lower, upper = self.robot.position_limits
+        """Any pose can come up, those nearer mid-range more often, as they do in use."""
         for _ in range(DRAWS):
-            position = random.uniform(lower, upper)
+            spread = random.uniform(0.3, 1) * self._half_range
+            position: Array = self._middle + random.uniform(-spread, spread)
             if self.body.clearances(position, position, np.zeros(3)).min() > 0:
                 return position
         raise Refusal("hardly any pose clears safety.floor and safety.workspace: widen them")

@@ -1,0 +1,128 @@
+"""The written-out update, held to autograd and torch's own Adam."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from training.replay import Replay
+from training.settings import Settings
+from training.td3 import TD3
+
+OBSERVATIONS, ACTIONS = 5, 3
+
+
+def make(**changes):
+    settings = Settings(
+        **{"hidden": (16, 12), "batch_size": 32, "last_layer_range": 0.3, "n_step": 1} | changes
+    )
+    learner = TD3(OBSERVATIONS, ACTIONS, settings)
+    replay = Replay(learner.columns, 200, 200, 1, settings.gamma)
+    random = np.random.default_rng(0)
+    seen, following = random.normal(3, 2, (2, 200, OBSERVATIONS))
+    over = random.random(200) < 0.2
+    replay.add(seen, random.uniform(-1, 1, (200, ACTIONS)), random.normal(size=200), following, over, over)
+    return learner, replay
+
+
+def leaves(network, trained):
+    return [tensor.clone().requires_grad_(trained) for tensor in (*network.layers, network.extra)]
+
+
+def forward(tensors, member, signal, activation):
+    *layers, _ = tensors
+    for index, layer in enumerate(layers):
+        signal = functional.linear(signal, layer[member, :, 1:], layer[member, :, 0])
+        signal = getattr(functional, activation)(signal) if index < len(layers) - 1 else signal
+    return signal
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"activation": "relu"},
+        {"activation": "silu", "saturation_penalty": 0.1, "hidden": (8, 8, 8)},
+        {"critics": 1, "policy_delay": 1, "hidden": (8,)},
+        {"critics": 3, "policy_delay": 3, "learn_action_scale": False, "smoothing_noise": 2.0},
+    ],
+)
+def test_updates_equal_a_plain_autograd_version(changes):
+    learner, replay = make(**changes)
+    settings, columns = learner.settings, learner.columns
+    actor, critics = leaves(learner.actor, True), leaves(learner.critics, True)
+    target_actor, target_critics = leaves(learner.actor, False), leaves(learner.critics, False)
+    actor_adam = torch.optim.Adam(actor if settings.learn_action_scale else actor[:-1], settings.actor_lr)
+    critic_adam = torch.optim.Adam(critics[:-1], settings.critic_lr)
+    twin = torch.Generator()
+
+    def q(tensors, s, a):
+        both = torch.cat([s, a], 1)
+        return torch.stack(
+            [forward(tensors, k, both, settings.activation)[:, 0] for k in range(settings.critics)]
+        )
+
+    for update in range(1, 7):
+        twin.set_state(learner.generator.get_state())
+        replay.sample(batch := torch.zeros_like(learner.batch), twin)
+        noise = torch.zeros(ACTIONS, 32).normal_(0, settings.smoothing_noise, generator=twin).T
+        s, a, s_next = (
+            batch[:, columns.observation],
+            batch[:, columns.action],
+            batch[:, columns.next_observation],
+        )
+        a_next = target_actor[-1] * forward(target_actor, 0, s_next, settings.activation).tanh()
+        a_next = (a_next + noise.clamp(-0.5, 0.5)).clamp(-1, 1)
+        y = batch[:, columns.reward] + batch[:, columns.discount] * q(target_critics, s_next, a_next).amin(0)
+        critic_adam.zero_grad()
+        (q(critics, s, a) - y).square().mean(1).sum().backward()
+        critic_adam.step()
+        if update % settings.policy_delay == 0:
+            z = forward(actor, 0, s, settings.activation)
+            actor_adam.zero_grad()
+            (
+                -q(critics, s, actor[-1] * z.tanh())[0].mean()
+                + settings.saturation_penalty * z.square().mean()
+            ).backward()
+            actor_adam.step()
+            with torch.no_grad():
+                actor[-1].clamp_(0.01, 1)
+                for target, online in zip(target_actor + target_critics, actor + critics, strict=True):
+                    target.copy_(settings.tau * online + (1 - settings.tau) * target)
+        learner.update(replay)
+
+    networks = (learner.actor, learner.critics, learner.target_actor, learner.target_critics)
+    for network, expected in zip(networks, (actor, critics, target_actor, target_critics), strict=True):
+        flat = torch.cat([tensor.detach().flatten() for tensor in expected])
+        torch.testing.assert_close(network.parameters, flat, atol=1e-5, rtol=0)
+
+
+def test_critics_start_apart_and_last_layers_start_small():
+    learner = TD3(OBSERVATIONS, ACTIONS, Settings())
+    assert all(not torch.equal(layer[0], layer[1]) for layer in learner.critics.layers)
+    assert all(2e-3 < network.layers[-1].abs().max() <= 3e-3 for network in (learner.actor, learner.critics))
+    assert learner.scale.tolist() == [1.0] * ACTIONS
+
+
+def test_the_scale_leaves_its_limit_and_never_passes_it():
+    learner, replay = make(actor_lr=0.02)
+    scales = []
+    for _ in range(200):
+        learner.update(replay)
+        scales.append(learner.scale.clone())
+    history = torch.stack(scales)
+    assert history.min() > 0 and history.max() == 1
+    assert history.min() < 0.99
+
+
+def test_n_step_rows_stop_at_the_end_of_an_episode():
+    columns = make()[0].columns
+    replay = Replay(columns, 100, 1, 3, 0.5)
+    endings = {1: "truncated", 5: "terminated"}
+    for step in range(7):
+        seen, ending = np.full((1, OBSERVATIONS), float(step)), endings.get(step)
+        flags = np.array([ending == "terminated"]), np.array([bool(ending)])
+        replay.add(seen, np.zeros((1, ACTIONS)), np.array([8.0]), seen + 1, *flags)
+    rows = replay.rows[:7]
+    assert rows[:, columns.reward].tolist() == [12, 8, 14, 14, 12, 8, 8]
+    assert rows[:, columns.discount].tolist() == [0.25, 0.5, 0.125, 0, 0, 0, 0.5]
+    assert rows[:, columns.next_observation.start].tolist() == [2, 2, 5, 6, 6, 6, 7]

@@ -1,0 +1,133 @@
+import pickle
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import kilotick
+from tests.support import command, kilotick_json
+from tests.training.envs import Match
+from training.run_folder import RunFolder
+
+ENVS = Path(__file__).with_name("envs.py")
+SMALL = {"hidden": (32, 32), "batch_size": 64, "random_steps": 200, "eval_episodes": 2}
+
+
+def same(left, right):
+    if isinstance(left, dict):
+        return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
+    if isinstance(left, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    return torch.equal(left, right) if isinstance(left, torch.Tensor) else left == right
+
+
+def last_snapshot(run):
+    state = torch.load(run / "last.pt", weights_only=True)
+    return {key: state[key] for key in ("agent", "collector")}
+
+
+def test_t1_learns_from_badly_scaled_inputs_and_lopsided_bounds(tmp_path):
+    kilotick.train(env=f"{ENVS}:Match", out=tmp_path, steps=3000, settings=SMALL | {"exploration_noise": 0.3})
+    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 100))
+    assert np.abs(kilotick.load_run(tmp_path)(Match.observe(x, y)) - Match.best(x, y)).mean() < 0.06
+
+
+def test_t1_a_nan_reward_stops_training_and_keeps_a_good_snapshot(tmp_path):
+    with pytest.raises(kilotick.Fault, match="step 500: the environment's reward is nan"):
+        kilotick.train(env=f"{ENVS}:Poisoned", out=tmp_path, steps=1000, settings=SMALL)
+    agent, _ = RunFolder(tmp_path).load("last")
+    assert agent.steps == 499
+    assert agent.replay.rows.isfinite().all() and agent.learner.critics.parameters.isfinite().all()
+
+
+@pytest.mark.parametrize(("env", "value"), [("Constant", 10.0), ("Mortal", 1 / (1 - 0.9 * 0.8))])
+def test_t2_only_a_termination_stops_the_bootstrap(tmp_path, env, value):
+    settings = SMALL | {"gamma": 0.9, "tau": 0.1, "n_step": 1, "batch_size": 256, "lr_decay_steps": 2000}
+    kilotick.train(env=f"{ENVS}:{env}", out=tmp_path, steps=2000, settings=settings)
+    agent, _ = RunFolder(tmp_path).load("last")
+    agent.learner.update(agent.replay)
+    assert agent.learner.measurements()["q"] == pytest.approx(value, abs=0.25)
+
+
+@pytest.mark.parametrize("subject", [{"env": "Pendulum-v1"}, {"robot": "agv"}])
+def test_t3_a_resumed_run_equals_an_unbroken_one(tmp_path, subject):
+    settings = SMALL | {"envs": 4, "eval_episodes": 1, "updates_per_step": 0.25, "random_steps": 600}
+    kilotick.train(**subject, out=tmp_path / "whole", steps=2000, seed=3, settings=settings)
+    kilotick.train(**subject, out=tmp_path / "halves", steps=1000, seed=3, settings=settings)
+    assert kilotick_json("train", "-o", tmp_path / "halves", "--resume", "--steps", 2000)["steps"] == 2000
+    assert same(last_snapshot(tmp_path / "whole"), last_snapshot(tmp_path / "halves"))
+
+
+def test_ctrl_c_loses_nothing(tmp_path):
+    words = ("train", "--env", "Pendulum-v1", "-o", tmp_path / "cut", "--steps", 10**6, "--set", "hidden=8")
+    with subprocess.Popen(command(*words), stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not list(tmp_path.glob("cut/events*")):
+            time.sleep(0.05)
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert "--resume" in process.communicate()[0] and process.returncode == 130
+    steps = last_snapshot(tmp_path / "cut")["agent"]["steps"] + 300
+    kilotick.train(out=tmp_path / "cut", steps=steps, resume=True)
+    kilotick.train(env="Pendulum-v1", out=tmp_path / "whole", steps=steps, settings={"hidden": 8})
+    assert same(last_snapshot(tmp_path / "whole"), last_snapshot(tmp_path / "cut"))
+
+
+def test_pendulum_is_learnt_and_the_best_snapshot_is_kept(tmp_path):
+    result = kilotick.train(env="Pendulum-v1", out=tmp_path, steps=8000, settings={"eval_every": 2000})
+    curve = EventAccumulator(str(tmp_path)).Reload().Scalars("eval/mean_return")
+    best = max(curve, key=lambda point: point.value)
+    assert [point.step for point in curve] == [2000, 4000, 6000, 8000]
+    assert result.mean_return == pytest.approx(best.value) and result.success_rate is None
+    assert RunFolder(tmp_path).load("best")[0].steps == best.step
+    assert kilotick.evaluate(kilotick.load_run(tmp_path), 20).mean_return > -300
+
+
+@pytest.fixture
+def run(tmp_path):
+    kilotick.train(env=f"{ENVS}:Constant", out=tmp_path / "run", steps=10, settings=SMALL)
+    return tmp_path / "run"
+
+
+def test_a_run_is_never_overwritten_or_reshaped(run):
+    with pytest.raises(kilotick.Refusal, match="already holds a run"):
+        kilotick.train(env="Pendulum-v1", out=run)
+    with pytest.raises(kilotick.Refusal, match=r"hidden is .* cannot change"):
+        kilotick.train(env=f"{ENVS}:Constant", out=run, resume=True, settings={"hidden": 8})
+    with pytest.raises(kilotick.Refusal, match="other observations"):
+        kilotick.train(env="Pendulum-v1", out=run, resume=True)
+
+
+def test_no_code_is_loaded_on_a_files_word(run, tmp_path):
+    with pytest.raises(kilotick.Refusal, match="pass --env"):
+        kilotick.evaluate(kilotick.load_run(run))
+    assert kilotick.evaluate(kilotick.load_run(run), 3, env=f"{ENVS}:Constant").mean_return == 5
+
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"format": 1, "agent": Payload()}, run / "best.pt", pickle_module=pickle)
+    with pytest.raises(kilotick.Refusal, match="more than data"):
+        kilotick.load_run(run)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"env": "CartPole-v1"}, "Box spaces"),
+        ({"env": "Pendulm-v1"}, "cannot make"),
+        ({"env": f"{ENVS}:Mach"}, "did you mean 'Match'"),
+        ({"env": "Pendulum-v1", "settings": {"gama": 0.9}}, "did you mean 'gamma'"),
+        ({"env": "Pendulum-v1", "steps": 0}, "steps"),
+        ({}, "give a robot"),
+    ],
+)
+def test_bad_requests_are_refused(tmp_path, options, cause):
+    with pytest.raises(kilotick.Refusal, match=cause):
+        kilotick.train(out=tmp_path / "run", **options)
