@@ -1,78 +1,43 @@
 """Emulated X-series servos: the control table and its rules, as the maker's manual gives them."""
 
-from collections.abc import Sequence
+from typing import ClassVar
 
-from firmware_bridge.device import Device, Reply, Shaft
+from firmware_bridge.device import Reply, Shaft
 from firmware_bridge.dynamixel import codec, table
-from firmware_bridge.dynamixel.codec import Error, Instruction, Packet
-from firmware_bridge.dynamixel.table import Register
-from firmware_bridge.link import wire_seconds
+from firmware_bridge.dynamixel.codec import Error, Instruction
 from firmware_bridge.motors import Mode, Motor
+from firmware_bridge.servos.device import ServoDevice, TableServo
+from firmware_bridge.servos.packets import BROADCAST, Packet
+from firmware_bridge.servos.registers import Register
 
-BYTE_GAP_S = 1.5e-3
 FIRMWARE_VERSION = 48
-OVERHEAT = 0x04
-_MODES = {number: mode for mode, number in table.OPERATING_MODES.items()}
-_REGISTERS = {r.address: r for r in vars(table).values() if isinstance(r, Register)}
 _READ_ONLY = (table.MODEL_NUMBER, table.FIRMWARE, table.HARDWARE_ERROR)
 _GOAL_REGISTERS = (table.GOAL_PWM, *table.GOALS.values())
 
 
-class Servo:
-    """One servo, set up for its robot file: right id, baud rate and mode, and no return delay.
-
-    Where the manual is silent, the default is the behaviour that is worse for a careless host.
-    """
+class Servo(TableServo):
+    registers: ClassVar = table
 
     def __init__(self, motor: Motor, shaft: Shaft, baud: int) -> None:
-        self.model, self.shaft = motor.model, shaft
-        self.goal_follows_at_torque_on = False
+        super().__init__(motor, shaft, baud)
         self.trip_cuts_torque = False
-        self.fed_at = 0.0
-        self.table = bytearray(table.TABLE_SIZE)
         self._folded_ticks = 0
-        self[table.MODEL_NUMBER], self[table.FIRMWARE] = self.model.number, FIRMWARE_VERSION
-        self[table.ID], self[table.BAUD_RATE] = motor.id, table.BAUDS.index(baud)
-        self[table.OPERATING_MODE] = table.OPERATING_MODES[motor.mode]
+        self[table.FIRMWARE] = FIRMWARE_VERSION
         self[table.TEMPERATURE_LIMIT], self[table.SHUTDOWN], self[table.PWM_LIMIT] = 80, 52, table.FULL_PWM
         self[table.CURRENT_LIMIT] = round(self.model.stall_torque / self.model.torque_step)
         self[table.VELOCITY_LIMIT] = round(self.model.no_load_speed / self.model.velocity_step)
-        self[table.MAX_POSITION] = table.TICKS_PER_TURN - 1
         self.reboot()
-
-    def __getitem__(self, register: Register) -> int:
-        return register.unpack(self.table)
-
-    def __setitem__(self, register: Register, value: int) -> None:
-        self.table[register.address : register.address + register.size] = register.pack(value)
 
     @property
     def alert(self) -> int:
         return codec.ALERT if self.table[table.HARDWARE_ERROR.address] else 0
 
-    def reboot(self) -> None:
-        self.table[table.FIRST_RAM_ADDRESS :] = bytes(table.TABLE_SIZE - table.FIRST_RAM_ADDRESS)
-        self[table.STATUS_RETURN_LEVEL], self[table.POSITION_P_GAIN] = 2, 800
-        self[table.INPUT_VOLTAGE], self[table.TEMPERATURE] = 120, 35
-        self[table.GOAL_PWM] = self[table.PWM_LIMIT]
-        self._fold()
-        self._drive()
-
-    def raise_alarm(self, bits: int) -> None:
-        self[table.HARDWARE_ERROR] |= bits
-        if bits & self[table.SHUTDOWN]:
-            self[table.TORQUE_ENABLE] = 0
-            self._drive()
-
     def advance(self, now: float) -> None:
         timeout = self[table.BUS_WATCHDOG] * table.WATCHDOG_STEP_S
         if 0 < timeout < now - self.fed_at and self[table.TORQUE_ENABLE]:
             self[table.BUS_WATCHDOG] = table.WATCHDOG_TRIPPED
-            self[table.GOAL_POSITION], self[table.GOAL_VELOCITY], self[table.GOAL_CURRENT] = (
-                self._ticks(),
-                0,
-                0,
-            )
+            self[table.GOAL_POSITION] = self._ticks()
+            self[table.GOAL_VELOCITY] = self[table.GOAL_CURRENT] = 0
             self[table.TORQUE_ENABLE] = int(not self.trip_cuts_torque)
             self._drive()
 
@@ -86,18 +51,36 @@ class Servo:
             self[table.PRESENT_POSITION] = self._ticks()
         return self.alert, bytes(self.table[address : address + size])
 
-    def write(self, address: int, data: bytes) -> int:
-        """Store consecutive registers, and return the status packet's error byte."""
-        error = Error.NONE
-        while data and not error:
-            register = _REGISTERS.get(address, Register(address, 1))
-            short = len(data) < register.size
-            error = Error.LENGTH if short else self._store(register, register.unpack(data, address))
-            address, data = address + register.size, data[register.size :]
-        self._drive()
-        return error | self.alert
+    def obey(self, request: Packet) -> tuple[int, bytes] | None:
+        level_needed, error, data = 2, self.alert, b""
+        if request.instruction == Instruction.PING:
+            level_needed, data = 0, table.MODEL_NUMBER.pack(self.model.number) + bytes([self[table.FIRMWARE]])
+        elif request.instruction == Instruction.READ:
+            level_needed, (error, data) = 1, self.read(*codec.span(request.parameters)[:2])
+        elif request.instruction == Instruction.WRITE:
+            error = self.write(*codec.CODEC.write_entry(request.parameters))
+        elif request.instruction == Instruction.REBOOT:
+            self.reboot()
+        else:
+            error |= Error.INSTRUCTION
+        if self[table.STATUS_RETURN_LEVEL] < level_needed or (request.id == BROADCAST and level_needed):
+            return None
+        return error, data
 
-    def _store(self, register: Register, value: int) -> Error:
+    @property
+    def _shut_down(self) -> bool:
+        return bool(self[table.HARDWARE_ERROR] & self[table.SHUTDOWN])
+
+    def _boot(self) -> None:
+        small = table.is_x330(self.model.name)
+        self[table.STATUS_RETURN_LEVEL], self[table.POSITION_P_GAIN] = 2, 400 if small else 800
+        self[table.INPUT_VOLTAGE], self[table.TEMPERATURE] = 50 if small else 120, 35
+        self[table.GOAL_PWM] = self[table.PWM_LIMIT]
+        self._fold()
+
+    def _store(self, register: Register, value: int | None) -> Error:
+        if value is None:
+            return Error.LENGTH
         if error := self._objection(register, value):
             return error
         goal_starts_torque = register in _GOAL_REGISTERS and self[table.DRIVE_MODE] & table.TORQUE_ON_BY_GOAL
@@ -129,107 +112,58 @@ class Servo:
                 limits = {table.GOAL_VELOCITY: table.VELOCITY_LIMIT, table.GOAL_CURRENT: table.CURRENT_LIMIT}
                 inside = abs(value) <= self[limits.get(register, table.PWM_LIMIT)]
             return Error.NONE if inside else Error.LIMIT
-        shut_down = self[table.HARDWARE_ERROR] & self[table.SHUTDOWN]
         out_of_range = (
-            (register == table.OPERATING_MODE and value not in _MODES)
+            (register == table.OPERATING_MODE and value not in self._modes)
             or (register == table.BUS_WATCHDOG and value < 0)
-            or (register == table.TORQUE_ENABLE and value > (0 if shut_down else 1))
+            or (register == table.TORQUE_ENABLE and value > (0 if self._shut_down else 1))
         )
         return Error.RANGE if out_of_range else Error.NONE
 
     @property
     def _mode(self) -> Mode:
-        return _MODES[self.table[table.OPERATING_MODE.address]]
+        return self._modes[self.table[table.OPERATING_MODE.address]]
+
+    @property
+    def _ticks_at_shaft_zero(self) -> int:
+        offset = self[table.HOMING_OFFSET]
+        ignored = self._mode == "position" and abs(offset) > table.LARGEST_HOMING_OFFSET
+        return (0 if ignored else offset) - self._folded_ticks
 
     def _ticks(self) -> int:
-        return round(self.shaft.position / self.model.position_step) - self._folded_ticks
+        counted = round(self.shaft.position / self.model.position_step) + self._ticks_at_shaft_zero
+        return (counted + 2**31) % 2**32 - 2**31
 
     def _fold(self) -> None:
-        self._folded_ticks += self._ticks() // table.TICKS_PER_TURN * table.TICKS_PER_TURN
+        turns = round(self.shaft.position / self.model.position_step) // table.TICKS_PER_TURN
+        self._folded_ticks = turns * table.TICKS_PER_TURN
 
     def _drive(self) -> None:
         mode = self._mode
-        counts = self[table.GOALS[mode]] + (self._folded_ticks if mode == "position" else 0)
+        counts = self[table.GOALS[mode]] - (self._ticks_at_shaft_zero if mode == "position" else 0)
         self.shaft.mode = mode if self.table[table.TORQUE_ENABLE.address] else None
         self.shaft.goal = counts * self.model.command_step(mode)
 
 
-class DynamixelDevice(Device):
-    def __init__(self, motors: Sequence[Motor], shafts: Sequence[Shaft], baud: int) -> None:
-        super().__init__(motors, shafts, baud)
-        self.servos = [Servo(motor, shaft, baud) for motor, shaft in zip(motors, shafts, strict=True)]
-        self._tail, self._heard_at = b"", 0.0
-
-    def receive(self, data: bytes, now: float) -> list[Reply]:
-        gap = now - self._heard_at - wire_seconds(len(data), self.baud)
-        packets, self._tail = codec.split((self._tail if gap <= BYTE_GAP_S else b"") + data)
-        self._heard_at = now
-        requests = [packet for packet in packets if packet.instruction != Instruction.STATUS]
-        return [reply for request in requests for reply in self._answer(request, now)]
+class DynamixelDevice(ServoDevice[Servo]):
+    codec = codec.CODEC
+    servo = Servo
 
     def advance(self, now: float) -> None:
         for servo in self.servos:
             servo.advance(now)
 
-    def raise_alarm(self, index: int) -> None:
-        self.servos[index].raise_alarm(OVERHEAT)
-
-    def brown_out(self, index: int) -> None:
-        self.servos[index].reboot()
-
-    def _answer(self, request: Packet, now: float) -> list[Reply]:
-        servos = {
-            servo.table[table.ID.address]: servo
-            for at, servo in enumerate(self.servos)
-            if at not in self.silent
-        }
-        if request.id != codec.BROADCAST:
-            servos = {request.id: servos[request.id]} if request.id in servos else {}
-        for servo in servos.values():
-            servo.fed_at = now
-        if request.instruction == Instruction.SYNC_WRITE:
-            address, _, entries = codec.sync_write_entries(request.parameters)
-            ignored = _GOAL_REGISTERS * self.ignores_goals + (table.BUS_WATCHDOG,) * self.ignores_watchdog
-            for servo_id in () if _REGISTERS.get(address) in ignored else entries.keys() & servos.keys():
-                servos[servo_id].write(address, entries[servo_id])
-            return []
+    def _answer(self, request: Packet, servos: dict[int, Servo]) -> list[Reply]:
         if request.instruction in (Instruction.SYNC_READ, Instruction.FAST_SYNC_READ):
-            return _sync_read(request, servos)
-        replies = [_single(request, servo_id, servo) for servo_id, servo in sorted(servos.items())]
-        return [reply for reply in replies if reply]
+            servos = {
+                servo_id: servo for servo_id, servo in servos.items() if servo[table.STATUS_RETURN_LEVEL]
+            }
+        if request.instruction != Instruction.FAST_SYNC_READ:
+            return super()._answer(request, servos)
+        able = {i: s for i, s in servos.items() if table.has_fast_sync_read(s.model.name, s[table.FIRMWARE])}
+        answers, (_, size, ids) = self._sync_answers(request, able), codec.span(request.parameters)
+        if not answers or len(answers[0][2]) != size:
+            return []
+        return [Reply(codec.fast_status(answers, len(ids), size), servos[answers[0][0]].return_delay_s)]
 
-
-def _single(request: Packet, servo_id: int, servo: Servo) -> Reply | None:
-    level_needed, error, data = 2, servo.alert, b""
-    if request.instruction == Instruction.PING:
-        level_needed, data = 0, table.MODEL_NUMBER.pack(servo.model.number) + bytes([servo[table.FIRMWARE]])
-    elif request.instruction == Instruction.READ:
-        level_needed, (error, data) = 1, servo.read(*codec.span(request.parameters)[:2])
-    elif request.instruction == Instruction.WRITE:
-        error = servo.write(int.from_bytes(request.parameters[:2], "little"), request.parameters[2:])
-    elif request.instruction == Instruction.REBOOT:
-        servo.reboot()
-    else:
-        error |= Error.INSTRUCTION
-    if servo[table.STATUS_RETURN_LEVEL] < level_needed or (request.id == codec.BROADCAST and level_needed):
-        return None
-    return Reply(codec.status(servo_id, error, data), _return_delay(servo))
-
-
-def _sync_read(request: Packet, servos: dict[int, Servo]) -> list[Reply]:
-    address, size, ids = codec.span(request.parameters)
-    fast = request.instruction == Instruction.FAST_SYNC_READ
-    answers = []
-    for servo_id in ids:
-        servo = servos.get(servo_id)
-        # Each servo waits for the one before it, so one that is absent mutes the rest.
-        if not servo or (fast and not table.has_fast_sync_read(servo.model.name, servo[table.FIRMWARE])):
-            break
-        answers.append((servo_id, *servo.read(address, size)))
-    if fast and answers:
-        return [Reply(codec.fast_status(answers, len(ids), size), _return_delay(servos[ids[0]]))]
-    return [Reply(codec.status(*answer), _return_delay(servos[answer[0]])) for answer in answers]
-
-
-def _return_delay(servo: Servo) -> float:
-    return servo[table.RETURN_DELAY] * table.RETURN_DELAY_STEP_S
+    def _ignores(self, address: int) -> bool:
+        return super()._ignores(address) or (self.ignores_watchdog and address == table.BUS_WATCHDOG.address)

@@ -1,22 +1,8 @@
 """The X-series control table."""
 
-from typing import NamedTuple
-
 from firmware_bridge.motors import Mode
-
-
-class Register(NamedTuple):
-    address: int
-    size: int
-    signed: bool = False
-
-    def pack(self, value: int) -> bytes:
-        return value.to_bytes(self.size, "little", signed=self.signed)
-
-    def unpack(self, table: bytes | bytearray, first_address: int = 0) -> int:
-        start = self.address - first_address
-        return int.from_bytes(table[start : start + self.size], "little", signed=self.signed)
-
+from firmware_bridge.servos.registers import TICKS_PER_TURN as TICKS_PER_TURN
+from firmware_bridge.servos.registers import Register
 
 MODEL_NUMBER = Register(0, 2)
 FIRMWARE = Register(6, 1)
@@ -53,20 +39,24 @@ TEMPERATURE = Register(146, 1)
 
 TABLE_SIZE = 147
 FIRST_RAM_ADDRESS = 64
-TICKS_PER_TURN = 4096
 FULL_PWM = 885
-RETURN_DELAY_STEP_S = 2e-6
 WATCHDOG_STEP_S = 0.02
 WATCHDOG_TRIPPED = -1
+LARGEST_HOMING_OFFSET = 1024
+"""In position mode a larger one is ignored."""
 TORQUE_ON_BY_GOAL = 0x08
 FIRST_FIRMWARE_WITH_WATCHDOG = 38
 
-BAUDS = (9600, 57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 4_500_000)
+BAUDS: tuple[int, ...] = (9600, 57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000, 4_500_000)
 """Indexed by the value of BAUD_RATE."""
 OPERATING_MODES: dict[Mode, int] = {"torque": 0, "velocity": 1, "position": 3}
 GOALS: dict[Mode, Register] = {"torque": GOAL_CURRENT, "velocity": GOAL_VELOCITY, "position": GOAL_POSITION}
 HARDWARE_ERRORS = {0x01: "voltage", 0x04: "overheat", 0x08: "encoder", 0x10: "electrical", 0x20: "overload"}
 
 
+def is_x330(model_name: str) -> bool:
+    return "330" in model_name
+
+
 def has_fast_sync_read(model_name: str, firmware: int) -> bool:
-    return firmware >= (46 if "330" in model_name else 45)
+    return firmware >= (46 if is_x330(model_name) else 45)

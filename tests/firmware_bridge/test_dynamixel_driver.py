@@ -3,9 +3,10 @@ import pytest
 
 from firmware_bridge.dynamixel import codec, table
 from firmware_bridge.dynamixel.codec import Instruction
-from firmware_bridge.errors import Refusal
+from firmware_bridge.errors import Fault, Refusal
 from sim.bench import Bench
 from tests.firmware_bridge.servo_support import Rig
+from tests.support import preset
 
 TICK = 2 * np.pi / 4096
 
@@ -70,3 +71,67 @@ def test_one_old_firmware_puts_the_bus_on_plain_sync_read(arm, firmware, used):
     rig.arm()
     assert rig.state()[0] == pytest.approx(rig.position, abs=0.01)
     assert instructions(rig) & {Instruction.SYNC_READ, Instruction.FAST_SYNC_READ} == {used}
+
+
+def test_a_servo_that_ignores_its_watchdog_gets_no_goal_and_no_torque(arm):
+    rig = with_stale_goal(arm)
+    rig.servos[0][table.DRIVE_MODE] = table.TORQUE_ON_BY_GOAL
+    rig.device.ignores_watchdog = True
+    with pytest.raises(Refusal, match="did not accept its watchdog"):
+        rig.arm()
+    assert rig.servos[0][table.GOAL_POSITION] == 3000
+    assert not any(shaft.mode for shaft in rig.bench.shafts)
+
+
+@pytest.mark.parametrize("trip_cuts_torque", [False, True])
+def test_a_trip_stops_the_wheels_is_reported_and_can_be_recovered_from(agv, trip_cuts_torque):
+    rig = Rig(agv)
+    for servo in rig.servos:
+        servo.trip_cuts_torque = trip_cuts_torque
+    driver = rig.arm()
+    driver.send(driver.encode(np.ones(len(rig.servos))))
+    rig.clock.sleep(0.11)
+    assert not any(shaft.goal for shaft in rig.bench.shafts)
+    with pytest.raises(Fault, match="watchdog tripped"):
+        driver.check_health(rig.after(0.01))
+    rig.arm()
+    assert all((s[table.BUS_WATCHDOG], s[table.TORQUE_ENABLE]) == (5, 1) for s in rig.servos)
+
+
+def test_a_wheel_that_refuses_the_stop_keeps_its_watchdog(agv):
+    rig = Rig(agv)
+    driver = rig.arm()
+    driver.send(driver.encode(np.ones(len(rig.servos))))
+    rig.device.ignores_goals = True
+    assert len(driver.hold(np.zeros(len(rig.servos)))) == len(rig.servos)
+    rig.clock.sleep(0.11)
+    assert not any(shaft.goal for shaft in rig.bench.shafts)
+
+
+def test_torque_mode_ends_in_a_position_hold_that_a_second_hold_leaves_alone():
+    rig = Rig(preset("arm", {"mode": "torque"}))
+    driver = rig.arm()
+    assert driver.hold(np.zeros(7)) == []
+    held = driver.goals()
+    rig.clock.sleep(0.3)
+    assert driver.hold(np.zeros(7)) == []
+    assert driver.goals() == pytest.approx(held)
+    assert {shaft.mode for shaft in rig.bench.shafts} == {"position"}
+
+
+def test_a_wheel_counts_on_through_the_end_of_its_register(agv):
+    rig = Rig(agv)
+    rig.servos[0][table.HOMING_OFFSET] = 2**31 - 2048 - 20
+    driver, positions = rig.arm(), []
+    for _ in range(10):
+        driver.send(driver.encode(np.full(len(rig.servos), float(agv.joints[0].sign))))
+        positions.append(rig.state()[0, 0])
+        rig.clock.sleep(0.03)
+    assert rig.servos[0][table.PRESENT_POSITION] < 0
+    assert np.abs(np.diff(positions)).max() < 0.06
+
+
+def test_an_x330_is_refused_at_a_baud_rate_it_lacks():
+    bus = {"protocol": "dynamixel", "baud": 4_500_000}
+    with pytest.raises(Refusal, match="no faster than"):
+        preset("arm", {"servo": "xl330-m288"}, buses=[bus])
