@@ -12,6 +12,7 @@ from firmware_bridge.motors import ServoModel
 ENTRY_POINT_GROUP = "kilotick.drivers"
 BUILT_IN = {
     "dynamixel": "firmware_bridge.dynamixel.driver:DynamixelDriver",
+    "feetech": "firmware_bridge.feetech.driver:FeetechDriver",
     "native": "firmware_bridge.native.driver:NativeDriver",
 }
 

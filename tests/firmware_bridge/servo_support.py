@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from controller.drives import Drives
+from controller.robot_file import changed
 from sim.virtual import VirtualRig
+from tests.support import preset
 
 
 def vectors(bus, rejected=False):
@@ -20,6 +22,13 @@ def vectors(bus, rejected=False):
         for v in listed
         if v.get("must_reject", False) == rejected
     ]
+
+
+def one_wheeled(name):
+    """A preset whose last joint is in velocity mode."""
+    robot = preset(name)
+    *others, last = robot.model_dump()["joints"]
+    return changed(robot, "test", joints=[*others, last | {"mode": "velocity"}])
 
 
 class Rig(VirtualRig):

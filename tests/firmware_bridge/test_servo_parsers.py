@@ -5,11 +5,12 @@ import random
 import pytest
 
 from firmware_bridge.dynamixel import codec as dynamixel
+from firmware_bridge.feetech import codec as feetech
 
 ROUNDS = 300
 
 
-@pytest.fixture(params=[dynamixel], ids=["dynamixel"])
+@pytest.fixture(params=[dynamixel, feetech], ids=["dynamixel", "feetech"])
 def codec(request):
     return request.param
 
@@ -51,7 +52,12 @@ def test_no_flipped_bit_gets_through_and_the_next_frames_do(codec):
         for bit in range(8 * len(first)):
             damaged = bytearray(first)
             damaged[bit // 8] ^= 1 << bit % 8
-            assert fed(codec, draw, bytes(damaged) + b"".join(rest))[0] == alone(codec, rest)
+            packets = fed(codec, draw, bytes(damaged) + b"".join(rest))[0]
+            if codec is feetech and bit // 8 == 3:
+                # An 8-bit sum passes one wrong length in 256. The answer then has the wrong size.
+                assert codec.records(packets, b"\x01", len(first) - 6) is None
+            else:
+                assert packets == alone(codec, rest)
 
 
 def test_back_in_step_within_two_frames_of_noise_and_half_frames(codec):
