@@ -14,6 +14,7 @@ BUILT_IN = {
     "dynamixel": "firmware_bridge.dynamixel.driver:DynamixelDriver",
     "feetech": "firmware_bridge.feetech.driver:FeetechDriver",
     "native": "firmware_bridge.native.driver:NativeDriver",
+    "odrive": "firmware_bridge.odrive.driver:OdriveDriver",
     "zlac8015d": "firmware_bridge.zlac8015d.driver:Zlac8015dDriver",
 }
 
