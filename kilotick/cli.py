@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kilotick.commands import demo, learn, operate, robots
+from kilotick.commands import bringup, demo, learn, operate, robots
 from kilotick.imports import InstallError, check_unshadowed, explained
 
 app = typer.Typer(
@@ -23,6 +23,9 @@ for command in (
     learn.export,
     learn.inspect,
     robots.emulate,
+    bringup.scan,
+    bringup.calibrate,
+    bringup.doctor,
     operate.run,
     operate.latency,
 ):

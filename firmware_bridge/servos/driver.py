@@ -30,8 +30,6 @@ class ServoDriver(ServoKeeper):
     state_address: ClassVar[int]
     state_format: ClassVar[str]
     """The struct codes of the three registers that lie side by side there."""
-    position_span: ClassVar[int]
-    """Ticks after which the position of a servo that keeps turning wraps."""
 
     def __init__(self, link: Link, motors: Sequence[Motor]) -> None:
         super().__init__(link, motors)

@@ -21,6 +21,8 @@ class ServoKeeper(Driver):
 
     codec: ClassVar[Codec]
     table: ClassVar[ControlTable]
+    position_span: ClassVar[int]
+    """Ticks after which the position of a servo that keeps turning wraps."""
     can_recentre: ClassVar[bool] = False
 
     def __init__(self, link: Link, motors: Sequence[Motor]) -> None:
