@@ -246,6 +246,14 @@ def test_an_alarm_cuts_torque_and_outlasts_its_cause_until_a_release(play):
     assert [mode for mode, _ in goals(play(steps))] == [POSITION, OFF, OFF, OFF, POSITION]
 
 
+def test_a_joint_without_a_reading_rests_and_takes_no_goals(play):
+    fine, silent = [Reading()] * 3, [Reading(present_faults=codec.SILENT)] * 3
+    steps = [Step(0, armed(POSITION, VELOCITY, TORQUE) + command(1, ONE + 5, 5, 5), fine)]
+    steps += [Step(1, command(2, 9, 9, 9), silent), Step(2, command(3, 9, 9, 9, kind=Kind.HOLD), silent)]
+    for _, drives in play(steps, [LIMITS] * 3)[1:]:
+        assert [drive[:2] for drive in drives] == [(POSITION, ONE + 5), (VELOCITY, 0), (POSITION, ONE)]
+
+
 def test_torque_stays_off_without_a_watchdog(play):
     frames = [
         codec.frame(Kind.ARM, 0, 1),
