@@ -20,7 +20,7 @@ class Axis:
         self.family = firmware.FAMILIES[motor.model.number]
         self.resting_mode: Mode = "velocity" if motor.mode == "velocity" else "position"
         """A torque cannot hold a pose, so such a joint is in position control before and after a run."""
-        self._holding = False
+        self._found_on = self._holding = self._resting = False
 
     def path(self, name: str) -> str:
         return f"axis{self.motor.id}.{name}"
@@ -50,8 +50,9 @@ class Axis:
         state = self._need(firmware.STATE)
         if state not in (firmware.IDLE, firmware.CLOSED_LOOP):
             raise Refusal(f"{motor} is busy in state {state:g}: wait until it has calibrated or homed")
+        self._found_on = state == firmware.CLOSED_LOOP
         self._holding = (
-            state == firmware.CLOSED_LOOP
+            self._found_on
             and self.resting_mode == "position"
             and self._need(firmware.CONTROL_MODE) == firmware.CONTROL_MODES["position"]
         )
@@ -66,7 +67,8 @@ class Axis:
         self._require(firmware.WATCHDOG_TIMEOUT, max(START_GRACE_S, watchdog_s), "its watchdog")
         # A joint that holds already keeps its goal: its measured position has sagged below that.
         angle = self.goal() if self._holding else self._joint_angle(self.family.position)
-        if not self._rest_at(angle):
+        self._resting = self._rest_at(angle)
+        if not self._resting:
             raise self._declined("a goal at rest")
         self._require(firmware.INPUT_MODE, firmware.PASSTHROUGH, "unfiltered input")
         most = motor.max_torque * firmware.units_per_si(motor, "torque")
@@ -91,6 +93,13 @@ class Axis:
     def switch_off(self) -> bool:
         return self._enter(firmware.IDLE)
 
+    def stand_down(self) -> None:
+        """Undo a start that was refused. An axis that was found with torque keeps it."""
+        if not self._found_on:
+            self.switch_off()
+        if self._resting or self._holding:
+            self._console.write_confirmed(self.path(firmware.WATCHDOG_ENABLED), 0)
+
     def goal(self) -> float:
         return self._joint_angle(firmware.INPUTS["position"])
 
@@ -102,7 +111,8 @@ class Axis:
     def hold(self, angle: float) -> str | None:
         """Return a complaint unless the axis confirms. Its watchdog cuts torque, so a hold disarms it."""
         console = self._console
-        if not self._rest_at(angle) or not console.write_confirmed(self.path(firmware.WATCHDOG_ENABLED), 0):
+        resting = self._rest_at(angle) if self.motor.mode == "torque" else self._confirm_goal(angle)
+        if not resting or not console.write_confirmed(self.path(firmware.WATCHDOG_ENABLED), 0):
             return f"{self.motor} did not confirm the stop"
         state = console.read(self.path(firmware.STATE))
         return None if state == firmware.CLOSED_LOOP else f"{self.motor} did not confirm that it has torque"
@@ -116,11 +126,13 @@ class Axis:
 
     def _rest_at(self, angle: float) -> bool:
         """The goal is sent on both sides of a change of mode, which may bring an old one into force."""
-        console, mode, command = self._console, self.resting_mode, self.rest_command(angle)
-        console.tell(command)
-        return console.ensure(
-            self.path(firmware.CONTROL_MODE), firmware.CONTROL_MODES[mode]
-        ) and console.write_confirmed(self.path(firmware.INPUTS[mode]), float(command.split()[2]), command)
+        self._console.tell(self.rest_command(angle))
+        mode = firmware.CONTROL_MODES[self.resting_mode]
+        return self._console.ensure(self.path(firmware.CONTROL_MODE), mode) and self._confirm_goal(angle)
+
+    def _confirm_goal(self, angle: float) -> bool:
+        command, path = self.rest_command(angle), self.path(firmware.INPUTS[self.resting_mode])
+        return self._console.write_confirmed(path, codec.setpoint_in(command), command)
 
     def _enter(self, state: int) -> bool:
         """Asking again for the present state would drop torque for a moment."""

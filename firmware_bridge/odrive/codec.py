@@ -43,6 +43,10 @@ def feed(axis: int) -> bytes:
     return line(b"u %d" % axis)
 
 
+def setpoint_in(command: bytes) -> float:
+    return float(command.partition(b"*")[0].split()[2])
+
+
 def reply(text: bytes, checked: bool) -> bytes:
     return line(text, b"\r\n") if checked else text + b"\r\n"
 

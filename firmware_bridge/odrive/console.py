@@ -11,12 +11,14 @@ from firmware_bridge.odrive import codec, firmware
 TRIES = 5
 PATIENCE_S = 0.025
 """Covers the 16 ms for which a USB adapter may hold a reply back."""
-LONGEST_EXCHANGE = 200
+LONGEST_EXCHANGE = 80
 # Questions whose answers look like no other that we ask for, nor like each other's.
 _FENCES = (
     (codec.read(firmware.VERSION[1]), re.compile(rb"[4-7]")),
     (codec.read(firmware.SERIAL_NUMBER), re.compile(rb"\d{9,}")),
 )
+# Firmware 0.5 names the axis that it lacks, which makes for more fences, and shorter ones.
+_NUMBERED_FENCES = tuple((codec.feedback(n), re.compile(b"invalid motor %d" % n)) for n in range(2, 10))
 
 
 def same(stored: float | None, value: float) -> bool:
@@ -30,41 +32,50 @@ class Console:
     def __init__(self, link: Link) -> None:
         self._link = link
         self.in_step = False
-        self.received_at = 0
+        self.received_at = self.asked = 0
+        """`asked` counts the questions, so that one who asked can tell whether another has since."""
         self._fences = cycle(_FENCES)
-        self._behind_fence: tuple[re.Pattern[bytes], bytes] | None = None
+        self._may_overlap = False
+        self._fence_answer: re.Pattern[bytes] | None = None
+        self._held_back = b""
+
+    def assume_0_5(self) -> None:
+        """Use what only the source of that firmware confirms."""
+        self._fences, self._may_overlap = cycle(_NUMBERED_FENCES), True
 
     def ask(self, questions: bytes) -> None:
         self._link.read(0)
-        self._behind_fence = None
-        if self.in_step:
-            self._link.write(questions)
-        else:
-            fence, answer = next(self._fences)
-            self._link.write(codec.SPOILER + fence)
-            self._behind_fence = answer, questions
+        self._fence_answer, self._held_back = None, b""
+        if not self.in_step:
+            fence, self._fence_answer = next(self._fences)
+            self._held_back = b"" if self._may_overlap else questions
+            questions = codec.SPOILER + fence + (questions if self._may_overlap else b"")
         self.in_step = False
+        self.asked += 1
+        self._link.write(questions)
 
     def answers(self, shapes: Sequence[re.Pattern[bytes]], deadline: int) -> list[bytes] | None:
         """Return one reply of each shape, in order. Replies of another shape are passed over."""
-        if self._behind_fence:
-            answer, questions = self._behind_fence
-            if not self._await([answer], deadline):
+        fence = [self._fence_answer] if self._fence_answer else []
+        if self._held_back:
+            if not self._await(fence, deadline):
                 return None
-            self._link.write(questions)
-        found = self._await(shapes, deadline)
+            self._link.write(self._held_back)
+            fence = []
+        found = self._await([*fence, *shapes], deadline)
         self.in_step = found is not None
-        return found
+        return found[len(fence) :] if found else None
 
-    def poll(self, path: str, deadline: int) -> float | None:
-        self.ask(codec.read(path))
+    def value(self, deadline: int) -> float | None:
+        """Return the answer to a question about one property."""
         found = self.answers([codec.VALUE], deadline)
         return float(found[0]) if found and not found[0].startswith(b"invalid") else None
 
     def read(self, path: str, tries: int = TRIES) -> float | None:
         for _ in range(tries):
             patience_s = (PATIENCE_S + wire_seconds(LONGEST_EXCHANGE, self._link.baud)) * (2 - self.in_step)
-            value = self.poll(path, self._link.now() + round(patience_s * 1e9))
+            self.ask(codec.read(path))
+            value = self.value(self._link.now() + round(patience_s * 1e9))
             if self.in_step:
                 return value
         return None

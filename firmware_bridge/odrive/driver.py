@@ -1,8 +1,7 @@
-"""The host's side of one port: the exchange of each tick, health polling, and the order of set-up."""
+"""The host's side of one port: the exchange of each tick, and the order of set-up and stop."""
 
 import math
 from collections.abc import Sequence
-from itertools import cycle
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from firmware_bridge.link import Link
 from firmware_bridge.motors import Array, Motor
 from firmware_bridge.odrive import codec, firmware
 from firmware_bridge.odrive.axis import Axis
-from firmware_bridge.odrive.console import Console, same
+from firmware_bridge.odrive.console import Console
 from firmware_bridge.odrive.device import OdriveDevice
+from firmware_bridge.odrive.health import Health
 
 LARGEST_SETPOINT = 1e6
 FEEDBACK_BYTES = 8 + 27
@@ -42,10 +42,7 @@ class OdriveDriver(Driver):
         ]
         self._torqued = [axis for axis in self._axes if axis.motor.mode == "torque"]
         self._mode_switch = self._last_frame = b""
-        polls = [(axis, firmware.STATE) for axis in self._axes]
-        polls += [(axis, firmware.INPUTS[axis.motor.mode]) for axis in self._axes]
-        self._polls = cycle(polls + [(axis, firmware.CONTROL_MODE) for axis in self._torqued])
-        self._poll, self._ignored = polls[0], 0
+        self._health = Health(self._console, self._axes)
 
     @classmethod
     def check_settings(cls, motors: Sequence[Motor], baud: int, watchdog_s: float) -> None:
@@ -98,14 +95,21 @@ class OdriveDriver(Driver):
             raise Refusal(f"{found}, whose replies cannot be trusted: update it to 0.5.4 or later")
         if version[:2] != [0, model.number]:
             raise Refusal(f"{found}, but {model.name} in the robot file means 0.{model.number}: correct it")
+        if model.number == firmware.V3.model.number:
+            self._console.assume_0_5()
         for axis in self._axes:
             axis.survey()
 
     def enable(self, watchdog_s: float) -> None:
-        for axis in self._axes:
-            axis.prepare(watchdog_s)
-        for axis in self._axes:
-            axis.switch_on()
+        try:
+            for axis in self._axes:
+                axis.prepare(watchdog_s)
+            for axis in self._axes:
+                axis.switch_on()
+        except Refusal:
+            for axis in self._axes:
+                axis.stand_down()
+            raise
         self._switch_modes()
 
     def goals(self) -> Array:
@@ -115,6 +119,7 @@ class OdriveDriver(Driver):
             raise Fault(str(refusal)) from None
 
     def request(self) -> None:
+        self._health.collect()
         self._console.ask(self._request)
 
     def receive(self, deadline: int) -> bytes | None:
@@ -150,26 +155,9 @@ class OdriveDriver(Driver):
         self._console.tell(b"".join(codec.feed(motor.id) for motor in self.motors))
 
     def check_health(self, deadline: int) -> None:
-        if not self._console.in_step:
-            return
-        axis, name = self._poll = self._poll if self._ignored else next(self._polls)
-        if (stored := self._console.poll(axis.path(name), deadline)) is None:
-            return
-        if name == firmware.STATE:
-            if stored != firmware.CLOSED_LOOP:
-                raise Fault(f"{axis.motor} lost torque: {axis.complaint()}")
-            return
-        if name == firmware.CONTROL_MODE:
-            taken = stored == firmware.CONTROL_MODES["torque"]
-            if not taken:
-                self._switch_modes()
-        else:
-            lines = self._last_frame.splitlines()
-            taken = not lines or same(stored, float(lines[self._axes.index(axis)].split(b"*")[0].split()[2]))
-        # One line may be lost to noise, and the next makes up for it.
-        self._ignored = 0 if taken else self._ignored + 1
-        if self._ignored >= 3:
-            raise Fault(f"{axis.motor} answers but takes no goals")
+        if self._health.judge() == firmware.CONTROL_MODE:
+            self._switch_modes()
+        self._health.ask(self._last_frame, deadline)
 
     def hold(self, position: Array) -> list[str]:
         poses = list(zip(self._axes, position.tolist(), strict=True))
