@@ -1,7 +1,6 @@
 """Where a robot is, worked out from its joints alone, and how near that is to where it must not go."""
 
 from abc import ABC, abstractmethod
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -126,8 +125,7 @@ def _inside(point: Array, box: Array) -> Array:
 def _rolling_direction(urdf: Urdf, wheel: str) -> float:
     """Return 1 if turning the wheel the positive way drives the base along +x, and -1 if backwards."""
     joint = urdf.joints[wheel]
-    frame = reduce(np.matmul, (above.origin for above in urdf.path_to(joint.child)))
-    sideways = (frame[:3, :3] @ joint.axis)[1]
+    sideways = (urdf.frame_of(joint.child)[:3, :3] @ joint.axis)[1]
     if abs(sideways) < 0.9:
         raise Refusal(f"wheel {wheel} must turn about the base's y axis, with x pointing forward")
     return float(np.sign(sideways))

@@ -48,6 +48,10 @@ class Schedule:
     def next_deadline(self) -> int:
         return self._start + self._next_slot * self.period
 
+    def resume(self, start: int, slot: int, ticks: int) -> None:
+        """Go on where another process's schedule left off."""
+        self._start, self.slot, self._next_slot, self.ticks = start, slot, slot + 1, ticks
+
     def wait(self) -> None:
         clock, deadline = self._clock, self.next_deadline
         if self.period >= COLD_PERIOD_NS and clock.now() < deadline - REHEARSAL_NS:

@@ -1,9 +1,11 @@
 """The application's handle on a running robot."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 
 from controller.body import State
-from controller.drives import check_rate_fits
+from controller.drives import check_protected, check_rate_fits
 from controller.episodes import checked_goal
 from controller.loop import Orders, Summary, tick_type
 from controller.loop_process import Plan
@@ -24,12 +26,14 @@ from controller.robot import Robot
 from controller.robot_file import changed, load_robot
 from controller.rows import RowReceiver, Rows, open_pipe, state_of
 from controller.score import Score
+from controller.signals import ENDING_SIGNALS, on_signals
 from controller.tasks import make_task
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import NO_SUCH_PORT
 from firmware_bridge.motors import Array
 
 LISTEN_EVERY_S = 0.02
+STATUS_EVERY_S = 0.25
 
 
 @runtime_checkable
@@ -111,7 +115,7 @@ class Controller:
         self._child = Child("controller.loop_process:serve_loop", "loop", [writing])
         os.close(writing)
         self._child.send("with log" if self.log else "no log")
-        self._child.send(Plan(robot, policy.content, ports, orders, self.log, self.emulated, writing))
+        self._child.send(Plan(robot, policy, ports, orders, self.log, self.emulated, writing))
         self.realtime: Rights
         self.realtime, state = self._answer()
         self.status = Status(0.0, 0, 0, 0, 0, state, None, 0.0)
@@ -127,8 +131,22 @@ class Controller:
         if self._listener.ident or self._child.connection.closed:
             raise Refusal("a stop is final for this Controller: make a new one to arm the robot again")
         self._tell("start")
-        self._answer()
+        answer = self._answer()
+        if not isinstance(answer, dict):
+            # The loop died while arming, and this is the guardian's summary.
+            self._release()
+            raise Fault(answer[0].stopped_by)
+        self.pids: dict[str, int] = answer
         self._listener.start()
+
+    def run(self, on_status: Callable[[Status], object] = lambda status: None) -> RunResult:
+        """Start, and wait for the end. Meanwhile Ctrl-C, Ctrl-Z, SIGTERM and a hang-up stop the robot."""
+        with on_signals(self.request_stop, (*ENDING_SIGNALS, signal.SIGTSTP)), self:
+            while not self.wait(STATUS_EVERY_S):
+                # A console that has gone away is no reason to stop, nor to lose the result.
+                with suppress(OSError):
+                    on_status(self.status)
+        return self.result()
 
     @property
     def running(self) -> bool:
@@ -231,6 +249,8 @@ def checked_robot(policy: Policy, robot: Robot, orders: Orders, rate_hz: float |
     running = robot if rate_hz is None else changed(robot, "--rate", rate_hz=rate_hz)
     check_rate_fits(running)
     check_match(policy.description, robot)
+    if not orders.shadow:
+        check_protected(robot)
     return running
 
 
@@ -244,8 +264,8 @@ def _check_ports(robot: Robot, ports: list[str], real_motion: bool) -> None:
             raise Refusal(f"cannot open port {port}: {NO_SUCH_PORT}")
     if real_motion and (unconfirmed := [joint.name for joint in robot.joints if not joint.calibrated]):
         raise Refusal(
-            f"nobody has confirmed the sign and zero of {', '.join(unconfirmed)}. Check them by hand under "
-            "`kilotick run --shadow`, then set calibrated = true (or use `kilotick init --calibrated`)"
+            f"nobody has confirmed the sign and zero of {', '.join(unconfirmed)}. "
+            "Run `kilotick calibrate`, or if you know them already, set calibrated = true"
         )
 
 

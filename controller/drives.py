@@ -1,10 +1,12 @@
 """All of a robot's buses as one, in the robot's joint order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from controller.robot import Robot
+from firmware_bridge.driver import Driver
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link
 from firmware_bridge.motors import Array
@@ -26,6 +28,18 @@ def check_rate_fits(robot: Robot) -> None:
             )
 
 
+def check_protected(robot: Robot) -> None:
+    """A position goal ends by itself. A speed or a torque goes on for ever unless a watchdog ends it."""
+    for bus in robot.buses:
+        endless = [motor.name for motor in robot.motors_on(bus) if motor.mode != "position"]
+        if endless and not (driver_class(bus.protocol).has_watchdog or robot.safety.accept_no_watchdog):
+            raise Refusal(
+                f"{bus.protocol} motors have no watchdog, so {', '.join(endless)} would keep turning "
+                "if the cable were cut or this computer died. Use position mode, or accept the risk "
+                "with safety.accept_no_watchdog = true"
+            )
+
+
 class Drives:
     def __init__(self, robot: Robot, links: Sequence[Link]) -> None:
         self.drivers = [
@@ -36,17 +50,20 @@ class Drives:
         self._shares = list(zip(self.drivers, columns, strict=True))
         self._joint_order = np.argsort(np.concatenate(columns))
         self._only = self.drivers[0] if len(self.drivers) == 1 else None
+        self._unanswered: list[Driver] = []
         self.received_at = 0
 
     def exchange(self, deadline: int) -> list[bytes] | None:
         """Ask every bus for its state at once. Return the replies, or None unless all came in time."""
         for driver in self.drivers:
             driver.request()
-        replies = []
+        replies, self._unanswered = [], []
         for driver in self.drivers:
             if (reply := driver.receive(deadline)) is not None:
                 replies.append(reply)
                 self.received_at = driver.received_at
+            else:
+                self._unanswered.append(driver)
         return replies if len(replies) == len(self.drivers) else None
 
     def decode(self, replies: list[bytes]) -> Array:
@@ -72,17 +89,37 @@ class Drives:
         if failure:
             raise failure
 
+    def drop_output(self) -> None:
+        for driver in self.drivers:
+            with suppress(Fault):
+                driver.link.drop_output()
+
     def goals(self) -> Array:
         return self._joined([driver.goals() for driver in self.drivers])
 
     def hold(self, position: Array) -> list[str]:
+        """Buses that answer go first, because a silent one takes longer than their watchdogs wait."""
         complaints = []
-        for driver, columns in self._shares:
+        shares = sorted(self._shares, key=lambda share: share[0] in self._unanswered)
+        for turn, (driver, columns) in enumerate(shares):
+            for waiting, _ in shares[turn + 1 :]:
+                with suppress(Fault):
+                    waiting.keep_alive()
             try:
                 complaints += driver.hold(position[columns])
             except Fault as fault:
                 complaints.append(f"the stop was not confirmed: {fault}")
         return complaints
+
+    def cut(self, joint: int) -> str:
+        """Switch one joint off, and say how that went."""
+        driver, columns = next(share for share in self._shares if joint in share[1])
+        motor = driver.motors[columns.index(joint)]
+        try:
+            driver.cut(motor)
+        except (Fault, Refusal) as failure:
+            return f"{motor} runs away: {failure}"
+        return f"{motor} ran away from its hold, so its torque is off: check the motor's wiring"
 
     def _joined(self, parts: list[Array]) -> Array:
         return np.concatenate(parts, axis=-1)[..., self._joint_order]

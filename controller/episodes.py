@@ -55,6 +55,10 @@ class Episodes:
             self.number += 1
             self._begin(state)
 
+    def postpone(self, state: State) -> None:
+        """Start the episode afresh from `state`, because the robot is still on its way to the start."""
+        self._begin(state)
+
     def _begin(self, state: State) -> None:
         self._ticks, self._given_is_new = 0, False
         self.active = self._given is not None or self._random is not None

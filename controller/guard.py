@@ -28,13 +28,13 @@ class Guard:
         self._positioned = robot.in_mode("position")
         self._torqued = robot.in_mode("torque")
         self._any_torqued = bool(self._torqued.any())
-        self._max_speed = speed * np.array([joint.max_speed for joint in joints])
+        self.max_speed = speed * np.array([joint.max_speed for joint in joints])
         self._max_torque = np.array([joint.torque_limit for joint in joints])
         self._acceleration = np.array([joint.max_acceleration for joint in joints])
         self._max_change = self._acceleration * period
         self._reaction = self._acceleration * np.where(self._positioned, period, period + SERVO_LAG_S)
         self._command_per_unit = np.where(self._positioned, period, 1.0)
-        self.stopping_s = float((self._max_speed / self._acceleration).max())
+        self.stopping_s = float((self.max_speed / self._acceleration).max())
         # Closing a gap no faster than this leaves room to brake, with the servo's lag on top.
         self._approach_s = self.stopping_s + 2 * SERVO_LAG_S + period
         self._nudges = np.vstack([np.zeros(len(joints)), NUDGE * np.eye(len(joints))])
@@ -64,6 +64,11 @@ class Guard:
         self.setpoint = np.where(self._positioned, self.setpoint + applied * self._period, state.position)
         self._anchor = state
         self._prepare(state)
+
+    def resume(self, command: Array, applied: Array, state: State) -> None:
+        """Go on from a command that was sent by another guard, or that the servos are holding."""
+        self.setpoint = command - applied * self._period
+        self.commit(applied, state)
 
     def restart(self, slot: int, state: State) -> None:
         """Put one robot of a batch at rest in `state`, and leave the others as they are."""
@@ -97,7 +102,7 @@ class Guard:
     def _stoppable_speed(self, room: Array) -> Array:
         """Solve speed * reaction time + speed^2 / (2 * acceleration) = room."""
         speed = np.sqrt(self._reaction**2 + 2 * self._acceleration * np.maximum(room, 0)) - self._reaction
-        capped: Array = np.minimum(speed, self._max_speed)
+        capped: Array = np.minimum(speed, self.max_speed)
         return capped
 
     def _approach_rates(self, state: State) -> Array:
@@ -113,6 +118,6 @@ class Guard:
         allowed = state.velocity / excess
         fastest = np.where((excess > 1) & (allowed > 0), np.minimum(fastest, allowed), fastest)
         slowest = np.where((excess > 1) & (allowed < 0), np.maximum(slowest, allowed), slowest)
-        least, most = (np.clip((s - state.velocity) / self._max_speed, -1, 1) for s in (slowest, fastest))
+        least, most = (np.clip((s - state.velocity) / self.max_speed, -1, 1) for s in (slowest, fastest))
         self._least = np.where(self._torqued, least * self._max_torque, self._least)
         self._most = np.where(self._torqued, most * self._max_torque, self._most)

@@ -105,7 +105,7 @@ def measure_latency(
             part.append(rows[name].copy())
 
     robot = load_robot(robot, trained_on=trained)
-    with Controller(
+    controller = Controller(
         policy,
         robot,
         port,
@@ -115,10 +115,8 @@ def measure_latency(
         rate_hz=rate_hz,
         log=False,
         on_rows=keep,
-    ) as controller:
-        while not controller.wait(0.25):
-            on_progress(controller.status.seconds / seconds)
-    result = controller.result()
+    )
+    result = controller.run(lambda status: on_progress(status.seconds / seconds))
     columns = {name: np.concatenate(part) for name, part in parts.items()}
     return judge(columns, rate_hz, budget_us, result.realtime, result.emulated, result.stopped_by)
 

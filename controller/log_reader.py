@@ -52,6 +52,7 @@ class Log:
     policy_sha256: str
     emulated: bool
     shadow: bool
+    speed: float
     summary: dict[str, Any] | None
     """How the run ended, or None if the log was never closed."""
     damaged: bool
@@ -104,6 +105,7 @@ def read_log(path: str | Path) -> Log:
         policy_sha256=header["policy_sha256"],
         emulated=header["emulated"],
         shadow=header["shadow"],
+        speed=header["speed"],
         summary=reader.metadata.get(FOOTER),
         damaged=reader.damaged,
     )

@@ -12,6 +12,8 @@ import numpy as np
 from mcap.writer import IndexType, Writer
 
 from controller.rows import RowReceiver, Rows
+from controller.signals import ignore_ending_signals
+from controller.tasks import Task
 from firmware_bridge.errors import Fault, Refusal
 
 FORMAT = 1
@@ -20,6 +22,17 @@ CDR_LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 CHUNK_S = 0.5
 DRAIN_EVERY_S = 0.05
 ROS_TYPES = {"i8": "int64", "f8": "float64", "f4": "float32", "u4": "uint32", "u1": "uint8"}
+
+
+def log_header(task: Task, policy_sha256: str, emulated: bool, shadow: bool, speed: float) -> dict[str, Any]:
+    sizes = {
+        "joints": len(task.robot.joints),
+        "goals": len(task.goals),
+        "observations": len(task.observations),
+        "actions": len(task.actions),
+    }
+    run = {"policy_sha256": policy_sha256, "emulated": emulated, "shadow": shadow, "speed": speed}
+    return run | {"robot": task.robot.model_dump(mode="json"), "sizes": sizes}
 
 
 class LogWriter:
@@ -66,6 +79,7 @@ class LogWriter:
 
 
 def write_log(connection: "Connection[Any, Any]") -> None:
+    ignore_ending_signals()
     path, descriptor, dtype, rate_hz, header = connection.recv()
     receiver = RowReceiver(descriptor, dtype)
     try:

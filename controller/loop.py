@@ -1,7 +1,7 @@
 """The control loop. It is handed its clock and its links, and never knows whether they are real."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,7 +15,8 @@ from controller.episodes import Episodes, checked_goal
 from controller.guard import Guard
 from controller.policy import Policy
 from controller.robot import Robot
-from controller.rows import Ending, row_type
+from controller.rows import Ending, row_type, state_of
+from controller.stop import Approach, Braking, runs_away
 from controller.tasks import Task, make_task
 from controller.watch import Freshness, Overruns, Tracking, TrackingFault
 from firmware_bridge.errors import Fault, Refusal
@@ -25,7 +26,6 @@ from firmware_bridge.motors import Array
 REPLY_SHARE = 0.7
 """The part of a period for which a reply is awaited."""
 HEALTH_EVERY_NS = 18_000_000
-RETREAT_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,21 @@ def tick_type(task: Task) -> np.dtype[np.void]:
     return row_type(len(task.robot.joints), len(task.goals), len(task.observations), len(task.actions))
 
 
+class Witness:
+    """What the loop tells the world. Each method must return at once, and may raise Fault."""
+
+    def armed(self) -> None:
+        """Torque is on."""
+
+    def beat(self, slow_work: bool = False) -> None:
+        """The loop is alive. After `slow_work` the next beat may be long in coming."""
+
+    def record(self, row: bytes) -> None:
+        """One tick's row, sent after its command."""
+
+
 class Loop:
-    """Call `connect`, then `run`. `record` gets each tick's row, and may call `stop` or raise Fault."""
+    """Call `connect`, then `run`."""
 
     def __init__(
         self, robot: Robot, policy: Policy, links: Sequence[Link], clock: Clock, orders: Orders
@@ -66,7 +79,10 @@ class Loop:
         self._row = np.zeros(1, tick_type(self.task))
         self._at_rest = np.zeros(len(robot.joints))
         self._stop_asked = False
-        self._inference_ns = 0
+        self._inference_ns = self._read_at = 0
+        self._fresh_replies: list[bytes] | None = None
+        self._schedule = Schedule(clock, robot.rate_hz, self._rehearse)
+        self._sent_in_slot = self._schedule.slot
 
     def connect(self) -> None:
         """Check everything that can be checked without torque, and warm up."""
@@ -85,25 +101,40 @@ class Loop:
     def stop(self) -> None:
         self._stop_asked = True
 
-    def run(
-        self, record: Callable[[bytes], object], on_armed: Callable[[], object] = lambda: None
-    ) -> Summary:
+    def run(self, witness: Witness) -> Summary:
         """Switch torque on and control until done. Every way out of here stops the robot."""
-        self._record = record
-        self._schedule = schedule = Schedule(self._clock, self._robot.rate_hz, self._rehearse)
-        self._sent_in_slot = -1
+        self._witness = witness
+        if self._stop_asked:
+            raise Refusal("the robot was told to stop before torque came on")
         self._arm()
         fault: Exception | None = None
         try:
-            on_armed()
+            witness.armed()
             self._control()
         except Exception as error:
             fault = error
         finally:
-            complaints = self._halt(fault)
-        cause = [] if fault is None else [self._explain(fault)]
-        stopped_by = "; ".join(cause + complaints) or None
-        return Summary(schedule.ticks, schedule.missed, self._freshness.stale_ticks, stopped_by)
+            summary = self._halt(fault)
+        return summary
+
+    def take_over(self, witness: Witness, row: np.void | None, ticks: int, fault: Fault) -> Summary:
+        """Stop a robot that another process's loop left moving after sending `row`."""
+        self._witness = witness
+        if row is None:
+            with suppress(Fault):
+                self._adopt_held_goals()
+        else:
+            sent_at, slot = int(row["time_ns"]), int(row["slot"])
+            self.state, self.episodes.goal, self.episodes.number = (
+                state_of(row),
+                row["goal"],
+                int(row["episode"]),
+            )
+            self.guard.resume(row["command"], row["applied"], self.state)
+            self._freshness.note_fresh(self.state.position, sent_at)
+            self._schedule.resume(sent_at - slot * self._schedule.period, slot, ticks)
+            self._sent_in_slot = slot
+        return self._halt(fault)
 
     def _arm(self) -> None:
         if self._orders.shadow:
@@ -113,28 +144,34 @@ class Loop:
             for driver in self.drives.drivers:
                 driver.enable(self._robot.watchdog_s)
                 enabled.append(driver)
-            held = np.where(self._robot.in_mode("position"), self.drives.goals(), self.state.position)
+            self._adopt_held_goals()
         except (Refusal, Fault):
             for driver in enabled:
                 with suppress(Fault):
                     driver.hold(driver.goals())
             raise
-        self.guard.setpoint = held
-        self.guard.commit(self._at_rest, self.state)
+
+    def _adopt_held_goals(self) -> None:
+        self.guard.resume(self.drives.goals(), self._at_rest, self.state)
 
     def _control(self) -> None:
         schedule, orders, episodes = self._schedule, self._orders, self.episodes
         last_slot = math.inf if orders.seconds is None else orders.seconds * self._robot.rate_hz - 1
         polled_at = self._clock.now()
         tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(polled_at)
+        approach = Approach(self._robot, self.guard)
         while not (self._stop_asked or schedule.slot >= last_slot or episodes.finished == orders.episodes):
-            schedule.wait()
+            self._wait()
             self._sense()
-            applied = self._decide(self.state)
-            self._act(applied)
-            ending = episodes.ending(self.state)
-            self._log(episodes.active, ending)
-            episodes.advance(self.state, ending)
+            if approach.ticks_left and episodes.active and not orders.shadow:
+                self._act(approach.next())
+                self._log(False, Ending.NONE)
+                episodes.postpone(self.state)
+            else:
+                self._act(self._decide(self.state))
+                ending = episodes.ending(self.state)
+                self._log(episodes.active, ending)
+                episodes.advance(self.state, ending)
             if orders.shadow:
                 continue
             if not self._freshness.age(schedule.woke_at + schedule.period):
@@ -145,11 +182,16 @@ class Loop:
                 for driver in self.drives.drivers:
                     driver.check_health(schedule.next_deadline - schedule.period // 20)
 
+    def _wait(self) -> None:
+        self._schedule.wait()
+        self._witness.beat()
+
     def _sense(self) -> None:
         """Bring `state` up to date, or leave the last sample in it and note that it has aged."""
         drives, freshness, schedule = self.drives, self._freshness, self._schedule
         deadline = schedule.woke_at + int(schedule.period * REPLY_SHARE)
         freshness.prepare(deadline)
+        self._read_at, self._fresh_replies = schedule.woke_at, None
         replies = drives.exchange(deadline)
         self._read_at = drives.received_at if replies else self._clock.now()
         state = self._estimate(replies) if replies else None
@@ -211,41 +253,39 @@ class Loop:
             *(policy.observation, policy.action, *[nanoseconds / 1000 for nanoseconds in timings]),
             *(self.episodes.number, acting, ending),
         )
-        self._record(self._row.tobytes())
+        self._witness.record(self._row.tobytes())
 
-    def _halt(self, fault: Exception | None) -> list[str]:
+    def _halt(self, fault: Exception | None) -> Summary:
+        complaints = [] if self._orders.shadow else self._brake_and_hold(fault)
+        causes = [self._explain(fault), *complaints] if fault else complaints
+        schedule = self._schedule
+        return Summary(
+            schedule.ticks, schedule.missed, self._freshness.stale_ticks, "; ".join(causes) or None
+        )
+
+    def _brake_and_hold(self, fault: Exception | None) -> list[str]:
         """Slow down within the limits, blind if need be, then hold one pose. Nothing may cut this short."""
-        guard, schedule = self.guard, self._schedule
-        if self._orders.shadow:
-            return []
-        if fault:
-            for driver in self.drives.drivers:
-                with suppress(Fault):
-                    driver.link.drop_output()
-        target = guard.setpoint.copy()
-        stuck = np.zeros(len(target), dtype=bool)
-        if isinstance(fault, TrackingFault):
-            stuck[fault.joint], target[fault.joint] = True, self.state.position[fault.joint]
-            stuck &= self._robot.in_mode("position")
-        ending, moving = Ending.FAULT if fault else Ending.STOPPED, ~self._robot.in_mode("torque")
-        give_up_at = self._clock.now() + int(guard.stopping_s * 1e9) + 1_000_000_000
-        while self._clock.now() < give_up_at:
-            if self._sent_in_slot == schedule.slot:
-                schedule.wait()
-                self._read_at, self._fresh_replies = schedule.woke_at, None
+        stuck = fault.joint if isinstance(fault, TrackingFault) else None
+        braking = Braking(self._robot, self.guard, stuck, self.state.position)
+        ending = Ending.FAULT if fault else Ending.STOPPED
+        while not braking.done:
+            if self._sent_in_slot == self._schedule.slot:
+                self._wait()
                 with suppress(Exception):
                     self._sense()
-            retreat = (target - guard.setpoint) / RETREAT_S
-            retreat[np.abs(retreat) < 0.01] = 0
-            applied = np.where(stuck, guard.limit(retreat), guard.braking())
+            if not self._fresh_replies:
+                # The line may be jammed, and must not deliver a burst of old goals when it clears.
+                self.drives.drop_output()
             with suppress(Fault):
-                self._act(applied)
+                self._act(braking.next())
             with suppress(Fault):
                 self._log(False, ending)
             ending = Ending.NONE
-            if not (applied * moving).any():
-                break
-        return self.drives.hold(guard.setpoint)
+        self._witness.beat(slow_work=True)
+        complaints = self.drives.hold(self.guard.setpoint)
+        if stuck is not None and runs_away(self._robot, self.drives, self._clock, stuck):
+            complaints.append(self.drives.cut(stuck))
+        return complaints
 
     def _explain(self, fault: Exception) -> str:
         if not isinstance(fault, _NoState):

@@ -1,4 +1,4 @@
-"""The loop's own process: it owns the ports, starts the logger, and obeys the application."""
+"""The loop's own process: it owns the ports, starts logger and guardian, and obeys the application."""
 
 import os
 import select
@@ -9,22 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from controller.clock import SystemClock
-from controller.loop import Loop, Orders, Summary, tick_type
+from controller.guardian import Guardian
+from controller.log_writer import log_header
+from controller.loop import Loop, Orders, Summary, Witness, tick_type
 from controller.policy import Policy
 from controller.process import Child
-from controller.realtime import enter_realtime
+from controller.realtime import enter_realtime, lock_memory
 from controller.robot import Robot
 from controller.rows import RowSender, open_pipe
 from controller.signals import on_signals
-from controller.tasks import Task
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import SerialLink
+
+MESSAGES_A_TICK = 8
 
 
 @dataclass(frozen=True)
 class Plan:
     robot: Robot
-    policy: bytes
+    policy: Policy
     ports: list[str]
     orders: Orders
     log: Path | None
@@ -32,115 +35,126 @@ class Plan:
     status_pipe: int
 
 
-def log_header(task: Task, policy: Policy, emulated: bool, shadow: bool) -> dict[str, Any]:
-    sizes = {
-        "joints": len(task.robot.joints),
-        "goals": len(task.goals),
-        "observations": len(task.observations),
-        "actions": len(task.actions),
-    }
-    robot = task.robot.model_dump(mode="json")
-    return {
-        "policy_sha256": policy.sha256,
-        "robot": robot,
-        "emulated": emulated,
-        "shadow": shadow,
-        "sizes": sizes,
-    }
-
-
-class _Recorder:
-    """Hands each row to the logger and the application, and takes the application's word in return."""
-
-    def __init__(self, loop: Loop, plan: Plan, connection: "Connection[Any, Any]") -> None:
-        self._loop, self._plan, self._connection = loop, plan, connection
-        self._inbox = select.poll()
-        self._inbox.register(connection.fileno(), select.POLLIN)
-        self.status = RowSender(plan.status_pipe)
-        self.log: RowSender | None = None
-        self.abandoned = False
-
-    def __call__(self, row: bytes) -> None:
-        self.status.send(row)
-        if not self.abandoned and self._inbox.poll(0):
-            self._obey()
-        if self.log and not self.log.send(row) and self._plan.robot.safety.require_log:
-            raise Fault("the log has stopped taking rows")
-
-    def _obey(self) -> None:
-        try:
-            # Of several goals only the newest matters. The bound keeps a flood from using up the tick.
-            for _ in range(8):
-                kind, value = self._connection.recv()
-                if kind == "stop":
-                    self._loop.stop()
-                else:
-                    self._loop.episodes.give(value)
-                if not self._inbox.poll(0):
-                    break
-        except (EOFError, OSError):
-            self.abandoned = True
-            raise Fault("the application died") from None
-
-
 class _Logger:
     def __init__(self) -> None:
         self._reading, writing = open_pipe()
-        self._child = Child("controller.log_writer:write_log", "log", [self._reading])
+        self.child = Child("controller.log_writer:write_log", "log", [self._reading])
         os.close(self._reading)
         self.sender = RowSender(writing)
 
-    def open(self, path: Path, task: Task, header: dict[str, Any]) -> None:
-        self._child.send((path, self._reading, tick_type(task), task.robot.rate_hz, header))
-        self._child.receive()
+    def open(self, plan: Plan, loop: Loop) -> None:
+        header = log_header(
+            loop.task, plan.policy.sha256, plan.emulated, plan.orders.shadow, plan.orders.speed
+        )
+        self.child.send((plan.log, self._reading, tick_type(loop.task), plan.robot.rate_hz, header))
+        self.child.receive()
 
-    def finish(self, summary: dict[str, Any]) -> str | None:
+    def finish(self, summary: Summary) -> str | None:
         """Close the file, and return what went wrong with it, if anything."""
         self.sender.close()
-        self._child.send(summary | {"dropped_rows": self.sender.dropped})
+        self.child.send(asdict(summary) | {"dropped_rows": self.sender.dropped})
         try:
-            self._child.receive()
+            self.child.receive()
         except Fault as fault:
             return str(fault)
         return None
 
 
+class _Switchboard(Witness):
+    """Hands each row to the guardian, the logger and the application, and hears from them in return."""
+
+    def __init__(
+        self, loop: Loop, plan: Plan, connection: "Connection[Any, Any]", logger: _Logger | None
+    ) -> None:
+        self._loop, self._plan, self._connection, self._logger = loop, plan, connection, logger
+        self.guardian = Guardian(tick_type(loop.task), plan.robot.watchdog_s)
+        self._status = RowSender(plan.status_pipe)
+        self._inbox = select.poll()
+        self._inbox.register(connection, select.POLLIN)
+
+    def armed(self) -> None:
+        helpers = {"loop": os.getpid(), "guardian": self.guardian.pid}
+        if self._logger:
+            helpers["log"] = self._logger.child.process.pid
+        if self.guardian.pid:
+            self._inbox.register(self.guardian.lifeline, select.POLLIN)
+        self._connection.send(helpers)
+
+    def beat(self, slow_work: bool = False) -> None:
+        self.guardian.beat(slow_work)
+
+    def record(self, row: bytes) -> None:
+        self.guardian.note(row)
+        self._status.send(row)
+        logged = not self._logger or self._logger.sender.send(row)
+        self._listen()
+        if not logged and self._plan.robot.safety.require_log:
+            raise Fault("the log has stopped taking rows")
+
+    def close(self, summary: Summary) -> None:
+        trouble = self._logger.finish(summary) if self._logger else None
+        if trouble and self._plan.robot.safety.require_log:
+            summary = replace(summary, stopped_by="; ".join(filter(None, (summary.stopped_by, trouble))))
+        self._status.close()
+        self._connection.send((summary, self._logger.sender.dropped if self._logger else 0))
+
+    def _listen(self) -> None:
+        # The bound keeps a flood of goals from using up the tick.
+        for _ in range(MESSAGES_A_TICK):
+            if not (events := self._inbox.poll(0)):
+                return
+            if any(descriptor != self._connection.fileno() for descriptor, _ in events):
+                raise Fault("the guardian process died")
+            try:
+                kind, value = self._connection.recv()
+            except (EOFError, OSError):
+                raise Fault("the application died") from None
+            if kind == "stop":
+                self._loop.stop()
+            else:
+                self._loop.episodes.give(value)
+
+
 def serve_loop(connection: "Connection[Any, Any]") -> None:
+    # The logger starts first, so that its imports overlap with the rest of the set-up.
     logger = _Logger() if connection.recv() == "with log" else None
     plan: Plan = connection.recv()
-    robot, policy = plan.robot, Policy(plan.policy)
+    robot, cores = plan.robot, os.sched_getaffinity(0)
     with ExitStack() as stack:
         ports = zip(plan.ports, robot.buses, strict=True)
         links = [stack.enter_context(closing(SerialLink(port, bus.baud))) for port, bus in ports]
-        loop = Loop(robot, policy, links, SystemClock(), plan.orders)
-        recorder = _Recorder(loop, plan, connection)
+        loop = Loop(robot, plan.policy, links, SystemClock(), plan.orders)
+        switchboard = _Switchboard(loop, plan, connection, logger)
         stack.enter_context(on_signals(loop.stop))
         rights = enter_realtime()
-        if robot.safety.require_realtime and not rights.priority:
-            raise Refusal(f"safety.require_realtime is set, and this process has {rights}")
+        rights.check(robot.safety.require_realtime)
         loop.connect()
         connection.send((rights, loop.state))
         if connection.recv()[0] != "start":
             return
-        if logger and plan.log:
-            logger.open(plan.log, loop.task, log_header(loop.task, policy, plan.emulated, plan.orders.shadow))
-            recorder.log = logger.sender
+        if logger:
+            logger.open(plan, loop)
         try:
             # The operator may have taken minutes to agree, and moved the robot meanwhile.
             loop.connect()
-            summary = loop.run(recorder, on_armed=lambda: connection.send("armed"))
+            summary = (
+                _run_guarded(loop, switchboard, cores) if not plan.orders.shadow else loop.run(switchboard)
+            )
         except (Refusal, Fault):
-            if logger and plan.log:
+            if plan.log:
                 plan.log.unlink()
             raise
-    recorder.status.close()
-    connection.send(_closed(summary, logger, robot.safety.require_log))
+    switchboard.close(summary)
 
 
-def _closed(summary: Summary, logger: _Logger | None, log_required: bool) -> tuple[Summary, int]:
-    if not logger:
-        return summary, 0
-    trouble = logger.finish(asdict(summary))
-    if trouble and log_required:
-        summary = replace(summary, stopped_by="; ".join(filter(None, (summary.stopped_by, trouble))))
-    return summary, logger.sender.dropped
+def _run_guarded(loop: Loop, switchboard: _Switchboard, cores: set[int]) -> Summary:
+    """Returns in one process only: the loop's, or the guardian's if that had to take over."""
+    guardian = switchboard.guardian
+    if cause := guardian.fork(cores):
+        return loop.take_over(switchboard, guardian.last_row, guardian.ticks, Fault(cause))
+    try:
+        # Forking made every page copy-on-write, and locking takes those faults now rather than in a tick.
+        lock_memory()
+        return loop.run(switchboard)
+    finally:
+        guardian.dismiss()

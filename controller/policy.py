@@ -53,6 +53,10 @@ class Policy:
         actions: NDArray[np.float32] = self._session.run([OUTPUT], {INPUT: values.astype(np.float32)})[0]
         return actions
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be pickled, so another process loads the same bytes."""
+        return type(self), (self.content,)
+
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()

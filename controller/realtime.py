@@ -6,6 +6,8 @@ import os
 import resource
 from dataclasses import dataclass
 
+from firmware_bridge.errors import Refusal
+
 LOOP_PRIORITY = 50
 MCL_CURRENT, MCL_FUTURE = 1, 2
 PR_SET_TIMERSLACK = 29
@@ -16,6 +18,10 @@ class Rights:
     priority: bool
     core: int | None
     memory_locked: bool
+
+    def check(self, required: bool) -> None:
+        if required and not self.priority:
+            raise Refusal(f"safety.require_realtime is set, and the loop has {self}")
 
     def __str__(self) -> str:
         parts = (
@@ -31,12 +37,16 @@ def enter_realtime() -> Rights:
     gc.collect()
     gc.freeze()
     gc.disable()
-    # Under a finite limit, locking future pages too would make some later allocation fail.
-    unlimited = os.geteuid() == 0 or resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY
-    locked = ctypes.CDLL(None).mlockall(MCL_CURRENT | MCL_FUTURE * unlimited) == 0
+    locked = lock_memory()
     # Interrupts favour the first core.
     core = pin(max(os.sched_getaffinity(0)))
     return Rights(raise_priority(LOOP_PRIORITY), core, locked)
+
+
+def lock_memory() -> bool:
+    # Under a finite limit, locking future pages too would make some later allocation fail.
+    unlimited = os.geteuid() == 0 or resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY
+    return bool(ctypes.CDLL(None).mlockall(MCL_CURRENT | MCL_FUTURE * unlimited) == 0)
 
 
 def raise_priority(priority: int) -> bool:

@@ -125,6 +125,8 @@ class Safety(Table):
     fence: tuple[tuple[float, float], tuple[float, float]] = ((-2.5, -2.5), (2.5, 2.5))
     require_realtime: bool = False
     require_log: bool = True
+    accept_no_watchdog: bool = False
+    start_pose: tuple[float, ...] | None = None
 
     @field_validator("workspace", "fence")
     @classmethod
@@ -178,6 +180,21 @@ class RobotFile(Table):
         return joints
 
     @model_validator(mode="after")
+    def _arm_or_base(self) -> Self:
+        if (self.tool is None) == (self.base is None):
+            raise ValueError('give either tool = "LINK" for an arm or a [base] table for a wheeled base')
+        if self.base and sorted(self.base.left + self.base.right) != sorted(self.joint_names):
+            raise ValueError("base.left and base.right must together name each joint once")
+        for joint in self.joints:
+            if self.base and joint.mode != "velocity":
+                raise ValueError(f'{joint.name} is a wheel: set its mode to "velocity"')
+            if not self.base and (joint.lower is None or joint.upper is None):
+                raise ValueError(f"{joint.name} is an arm joint: give its lower and upper limit")
+        if self.safety.start_pose and (self.base or len(self.safety.start_pose) != len(self.joints)):
+            raise ValueError("safety.start_pose is for an arm: one position for each joint, base first")
+        return self
+
+    @model_validator(mode="after")
     def _wired_once(self) -> Self:
         buses = {bus.name: bus for bus in self.buses}
         _unique((bus.name for bus in self.buses), "two buses are named {}")
@@ -195,21 +212,8 @@ class RobotFile(Table):
         return self
 
     @model_validator(mode="after")
-    def _arm_or_base(self) -> Self:
-        if (self.tool is None) == (self.base is None):
-            raise ValueError('give either tool = "LINK" for an arm or a [base] table for a wheeled base')
-        if self.base and sorted(self.base.left + self.base.right) != sorted(self.joint_names):
-            raise ValueError("base.left and base.right must together name each joint once")
-        for joint in self.joints:
-            if self.base and joint.mode != "velocity":
-                raise ValueError(f'{joint.name} is a wheel: set its mode to "velocity"')
-            if not self.base and (joint.lower is None or joint.upper is None):
-                raise ValueError(f"{joint.name} is an arm joint: give its lower and upper limit")
-        return self
-
-    @model_validator(mode="after")
     def _watchdog_outlasts_stale_reads(self) -> Self:
-        needed = self.stale_limit_s + self.period_s
+        needed = self.stale_limit_s + max(self.period_s, 0.02)
         if self.watchdog_s <= needed:
             raise ValueError(f"safety.watchdog_s must be over {needed:.3f} s at {self.rate_hz:g} Hz")
         return self

@@ -25,6 +25,7 @@ class Score:
         return self.successes / self.episodes if self.episodes else None
 
     def add(self, rows: Rows) -> None:
+        rows = rows[rows["acting"] == 1]
         starts = np.diff(rows["episode"].astype(int), prepend=self._episode) != 0
         for index in np.flatnonzero(starts | (rows["ending"] != Ending.NONE)):
             row = rows[index]

@@ -19,3 +19,9 @@ def on_signals(react: Callable[[], object], numbers: Iterable[int] = ENDING_SIGN
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def ignore_ending_signals() -> None:
+    """For helpers that must outlive the loop. A service manager signals every process at once."""
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -4,6 +4,7 @@ import math
 import xml.etree.ElementTree as ET
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -53,6 +54,10 @@ class Urdf:
             path.append(self._above[link])
             link = path[-1].parent
         return path[::-1]
+
+    def frame_of(self, link: str) -> Array:
+        """Return a link's frame in the root's, with every joint at zero."""
+        return reduce(np.matmul, (joint.origin for joint in self.path_to(link)), np.eye(4))
 
     def base_first(self, names: Sequence[str]) -> list[str]:
         """Order moving joints by their depth in the tree, and then as the URDF lists them."""

@@ -13,6 +13,8 @@ SPEED_MARGIN = 2.0
 JUMP_MARGIN = 0.05
 STALL_SPEED_SHARE = 0.2
 STALL_PROGRESS = 0.01
+RUNAWAY_SPEED_SHARE = 1.4
+RANGE_MARGIN = 0.15
 OVERRUN_WINDOW_NS = 750_000_000
 
 
@@ -69,6 +71,9 @@ class Tracking:
         moving = STALL_SPEED_SHARE * np.array([joint.max_speed for joint in robot.joints])
         self._moving = np.where(robot.in_mode("torque"), np.inf, moving)
         self._patience = (robot.safety.stall_s + max(robot.period_s - 0.02, 0) * 2) * 1e9
+        self._lower, self._upper = robot.position_limits
+        self._runaway = RUNAWAY_SPEED_SHARE * np.array([joint.max_speed for joint in robot.joints])
+        self._unclamped = ~robot.in_mode("position")
         self._direction = np.zeros(len(moving))
         self._mark = state.position
         self._progressed_at = np.full(len(moving), now)
@@ -87,6 +92,15 @@ class Tracking:
         error = np.abs(setpoint - state.position)
         if error[worst := int(error.argmax())] > self._largest_error:
             raise TrackingFault(f"{self._names[worst]} is {error[worst]:.2f} rad from its goal", worst)
+        if self._unclamped.any():
+            self._check_measured_limits(state)
+
+    def _check_measured_limits(self, state: State) -> None:
+        """No position goal bounds these joints, so their measurements have to."""
+        outside = np.maximum(self._lower - state.position, state.position - self._upper) > RANGE_MARGIN
+        for joint in np.flatnonzero(self._unclamped & (outside | (np.abs(state.velocity) > self._runaway))):
+            motion = f"{state.position[joint]:.2f} rad, {state.velocity[joint]:.2f} rad/s"
+            raise TrackingFault(f"{self._names[joint]} is beyond its limits ({motion})", int(joint))
 
 
 class Overruns:

@@ -71,6 +71,10 @@ class Driver(ABC):
         """Switch torque off and read that back. An arm falls, so only the operator may ask for this."""
         raise Refusal(f"the driver on {self.link.name} cannot switch torque off: cut the motors' power")
 
+    def cut(self, motor: Motor) -> None:
+        """Switch off one motor that runs away from its hold. A bus that can leaves the others holding."""
+        self.release()
+
     @abstractmethod
     def connect(self) -> None:
         """Confirm that the motors are the described ones and fit to run. Write nothing to them."""
@@ -101,6 +105,9 @@ class Driver(ABC):
 
     def send(self, frame: bytes) -> None:
         self.link.write(frame)
+
+    def keep_alive(self) -> None:  # noqa: B027
+        """Feed a watchdog that would cut torque while other buses are stopped. Change nothing else."""
 
     @abstractmethod
     def check_health(self, deadline: int) -> None:

@@ -41,6 +41,17 @@ def wire_seconds(byte_count: float, baud: int) -> float:
     return byte_count * BITS_PER_BYTE / baud
 
 
+def open_port(device: str, baud: int) -> serial.Serial:
+    try:
+        port = serial.Serial(device, baud, timeout=0, exclusive=True)
+    except (OSError, ValueError, termios.error) as error:
+        raise Refusal(f"cannot open port {device}: {_why_not(error)}") from None
+    # Takes an FTDI adapter from 16 ms to 1 ms. Other ports have no such flag.
+    with suppress(ValueError):
+        port.set_low_latency_mode(True)
+    return port
+
+
 class SerialLink:
     """pyserial opens and configures the port. Its reads and writes can outlast a tick, so ours are used."""
 
@@ -48,13 +59,7 @@ class SerialLink:
 
     def __init__(self, device: str, baud: int) -> None:
         self.name, self.baud = device, baud
-        try:
-            self._port = serial.Serial(device, baud, timeout=0, exclusive=True)
-        except (OSError, ValueError, termios.error) as error:
-            raise Refusal(f"cannot open port {device}: {_why_not(error)}") from None
-        # Takes an FTDI adapter from 16 ms to 1 ms. Other ports have no such flag.
-        with suppress(ValueError):
-            self._port.set_low_latency_mode(True)
+        self._port = open_port(device, baud)
         self._descriptor = self._port.fileno()
         self._readers = [self._descriptor]
 

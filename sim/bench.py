@@ -8,77 +8,57 @@ import numpy as np
 from controller.body import State
 from controller.robot import Robot
 from controller.tasks import make_task
-from firmware_bridge.device import Device, Shaft
-from firmware_bridge.link import wire_seconds
+from firmware_bridge.device import Shaft
 from firmware_bridge.motors import Array
 from firmware_bridge.registry import driver_class
 from sim.plant import MODE_CODES, Plant
+from sim.trace import Recorder
+from sim.wire import Wire
 
 TRUTH_EVERY_NS = 5_000_000
 TRUTH_KEPT = 12_000
 
 
-class Wire:
-    """One half-duplex line. A reply is handed over when its last byte would have arrived."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.on_request: Callable[[bytes], bytes] = bytes
-        self.on_reply: Callable[[bytes], bytes] = bytes
-        """Faults are injected by replacing these."""
-        self.adapter_delay_s = 0.0
-        self.outbox: deque[tuple[int, bytes]] = deque()
-        self._free_at = 0
-
-    def carry(self, data: bytes, now: int) -> None:
-        self._free_at = max(now, self._free_at) + self._duration(len(data), 0)
-        for reply in self.device.receive(self.on_request(data), self._free_at * 1e-9):
-            self._free_at += self._duration(len(reply.data), reply.delay_s)
-            if arriving := self.on_reply(reply.data):
-                self.outbox.append((self._free_at + round(self.adapter_delay_s * 1e9), arriving))
-
-    def due(self, now: int) -> bytes:
-        data = b""
-        while self.outbox and self.outbox[0][0] <= now:
-            data += self.outbox.popleft()[1]
-        return data
-
-    def _duration(self, byte_count: int, silence_s: float) -> int:
-        return round((wire_seconds(byte_count, self.device.baud) + silence_s) * 1e9)
-
-
 class Bench:
     """The robot starts with torque off. Each joint rests on a stand until its torque first comes on."""
 
-    def __init__(self, robot: Robot, seed: int = 0, start: Array | None = None) -> None:
+    def __init__(self, robot: Robot, seed: int = 0, start: Array | None = None, record: bool = False) -> None:
         self.plant = Plant(robot)
         self._signs = np.array([joint.sign for joint in robot.joints])
         self._zeros = np.array([joint.zero for joint in robot.joints])
         self.shafts = [Shaft() for _ in robot.joints]
-        self.wires = []
-        for bus in robot.buses:
-            shafts = [self.shafts[index] for index in robot.joints_on(bus)]
-            self.wires.append(Wire(driver_class(bus.protocol).device(robot.motors_on(bus), shafts, bus.baud)))
-        random = np.random.default_rng(seed)
-        self.plant.reset(0, _rest_pose(robot, random) if start is None else start, random, randomise=False)
+        self._joints_on = [robot.joints_on(bus) for bus in robot.buses]
+        self.on_measure: Callable[[Array], object] = lambda measured: None
+        """May falsify the rows of position, velocity and torque, in place."""
+        self._random = np.random.default_rng(seed)
+        self.plant.reset(0, rest_pose(robot) if start is None else start, self._random, randomise=False)
         self.propped = [True] * len(self.shafts)
-        self.plant.worlds[0].prop_up(self.propped)
+        self._blocked = [False] * len(self.shafts)
+        self._lock_joints()
+        self._measure()
+        self.wires = []
+        for bus, joints in zip(robot.buses, self._joints_on, strict=True):
+            shafts = [self.shafts[joint] for joint in joints]
+            device = driver_class(bus.protocol).device(robot.motors_on(bus), shafts, bus.baud)
+            self.wires.append(Wire(device, self._heard))
         self.step_ns = round(self.plant.timestep * 1e9)
+        self.next_step_at = 0
+        self.recorder = Recorder() if record else None
         self._orders: list[object] = []
         self._truths: deque[tuple[int, State]] = deque(maxlen=TRUTH_KEPT)
-        self.next_step_at = 0
-        self._measure()
 
     def advance(self, now: int) -> None:
         """Run the physics and the watchdogs up to `now`. The first call sets the epoch."""
         self.next_step_at = self.next_step_at or now
-        while self.next_step_at <= now:
+        while (moment := self.next_step_at) <= now:
             for wire in self.wires:
-                wire.device.advance(self.next_step_at * 1e-9)
-            self._drive()
+                wire.device.advance(moment * 1e-9)
+            self._drive(moment, by_host=False)
             self.plant.substep()
-            if not self._truths or self.next_step_at - self._truths[-1][0] >= TRUTH_EVERY_NS:
-                self._truths.append((self.next_step_at, self.plant.truth(0)))
+            if not self._truths or moment - self._truths[-1][0] >= TRUTH_EVERY_NS:
+                self._truths.append((moment, self.plant.truth(0)))
+                if self.recorder:
+                    self.recorder.samples.append(self._truths[-1])
             self.next_step_at += self.step_ns
             if self.next_step_at > now:
                 self._measure()
@@ -87,31 +67,57 @@ class Bench:
         """Return how things stood at a moment of the last minute."""
         return next((state for at, state in reversed(self._truths) if at <= time_ns), self._truths[0][1])
 
-    def _drive(self) -> None:
+    def wire_of(self, joint: int) -> tuple[Wire, int]:
+        """Return a joint's wire, and its motor's index on that wire's device."""
+        pairs = zip(self.wires, self._joints_on, strict=True)
+        return next((wire, joints.index(joint)) for wire, joints in pairs if joint in joints)
+
+    def block(self, joint: int, blocked: bool) -> None:
+        self._blocked[joint] = blocked
+        self._lock_joints()
+
+    def move_by_hand(self, position: Array) -> None:
+        """Put a robot whose torque is off somewhere else, and back on its stand."""
+        self.plant.reset(0, position, self._random, randomise=False)
+        self.propped = [True] * len(self.shafts)
+        self._lock_joints()
+        self._measure()
+
+    def _heard(self, wire: Wire, now: int) -> None:
+        if self.recorder:
+            self.recorder.heard += [now] * (wire is self.wires[0])
+            self._drive(now, by_host=True)
+
+    def _drive(self, now: int, by_host: bool) -> None:
         orders: list[object] = [(shaft.mode, shaft.goal) for shaft in self.shafts]
         if orders == self._orders:
             return
         self._orders = orders
         modes = np.array([MODE_CODES[shaft.mode] for shaft in self.shafts])
-        goals = np.array([shaft.goal for shaft in self.shafts]) - self._zeros * (
-            modes == MODE_CODES["position"]
-        )
-        self.plant.command(modes, self._signs * goals)
+        shaft_goals = np.array([shaft.goal for shaft in self.shafts])
+        goals = self._signs * (shaft_goals - self._zeros * (modes == MODE_CODES["position"]))
+        self.plant.command(modes, goals)
+        if self.recorder:
+            self.recorder.changes.append((now, goals, modes > 0, by_host))
         if any(self.propped):
-            self.propped = [
-                was and shaft.mode is None for was, shaft in zip(self.propped, self.shafts, strict=True)
-            ]
-            self.plant.worlds[0].prop_up(self.propped)
+            self.propped = [was and not mode for was, mode in zip(self.propped, modes.tolist(), strict=True)]
+            self._lock_joints()
             self.plant.skip_delay(0)
 
+    def _lock_joints(self) -> None:
+        self.plant.worlds[0].prop_up([any(pair) for pair in zip(self.propped, self._blocked, strict=True)])
+
     def _measure(self) -> None:
-        measured = self.plant.measure()[:, 0] * self._signs
+        measured = self.plant.measure()[:, 0]
+        self.on_measure(measured)
+        measured *= self._signs
         measured[0] += self._zeros
         for shaft, values in zip(self.shafts, measured.T.tolist(), strict=True):
             shaft.position, shaft.velocity, shaft.torque = values
 
 
-def _rest_pose(robot: Robot, random: np.random.Generator) -> Array:
+def rest_pose(robot: Robot) -> Array:
     task = make_task(robot)
-    zero = np.clip(np.zeros(len(robot.joints)), *robot.position_limits)
-    return zero if task.body.clearances(zero, zero, np.zeros(3)).min() > 0 else task.draw_start(random)
+    pose = np.clip(robot.safety.start_pose or np.zeros(len(robot.joints)), *robot.position_limits)
+    clear = task.body.clearances(pose, pose, np.zeros(3)).min() > 0
+    return pose if clear else task.draw_start(np.random.default_rng(0))

@@ -1,45 +1,62 @@
-"""The bench in a process of its own, in real time, behind pseudo-terminals."""
+"""The bench in a process of its own, in real time, behind serial ports."""
 
-import fcntl
 import gc
 import os
 import select
-import struct
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
-import serial
-from serial.serialposix import TCGETS2
+import numpy as np
 
 from controller.body import State
 from controller.process import Child
 from controller.realtime import LOOP_PRIORITY, pin, raise_priority
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
-from firmware_bridge.link import READ_SIZE
-from sim.bench import Bench, Wire
-
-TERMIOS2 = struct.Struct("40xI")
-"""The output speed is the last field of the kernel's struct termios2."""
+from firmware_bridge.errors import Refusal, suggest
+from sim.bench import Bench
+from sim.faults import find_fault
+from sim.terminal import Terminal
+from sim.trace import Trace
 
 
 class Emulator:
-    """Emulated motors that any serial client can open at `port`. `plant` makes them differ from the file."""
+    """Emulated motors that any serial client can open at `port`.
+
+    `plant` makes the robot differ from its file. `serve` names real serial ports, one for each bus, to
+    answer on in place of pseudo-terminals. `record` keeps a `trace`, which grows as long as it runs.
+    """
 
     def __init__(
-        self, robot: Robot | str | Path, plant: Mapping[str, float] | None = None, seed: int = 0
+        self,
+        robot: Robot | str | Path,
+        plant: Mapping[str, float] | None = None,
+        seed: int = 0,
+        *,
+        start: Sequence[float] | None = None,
+        serve: Sequence[str] = (),
+        record: bool = False,
     ) -> None:
-        described = with_plant(load_robot(robot), plant)
+        self.robot = load_robot(robot)
+        if serve and len(serve) != len(self.robot.buses):
+            raise Refusal(f"give one --port for each bus: {', '.join(bus.name for bus in self.robot.buses)}")
+        if start is not None and len(start) != len(self.robot.joints):
+            raise Refusal(f"start needs a position for each of {', '.join(self.robot.joint_names)}")
+        setup = (
+            with_plant(self.robot, plant),
+            seed,
+            None if start is None else np.array(start, float),
+            record,
+        )
         self._asking = threading.Lock()
         self._child = Child(f"{__name__}:_serve", "emulator")
-        self._child.send((described, seed))
         try:
-            self.ports: list[str] = self._child.receive()
+            self.ports: list[str] = self._ask(setup, serve)
         except BaseException:
             self.close()
             raise
@@ -53,60 +70,92 @@ class Emulator:
 
     def truth(self, time_ns: int | None = None) -> State:
         """Return the simulator's own state: now, or at a monotonic time within the last minute."""
-        with self._asking:
-            self._child.send(time.monotonic_ns() if time_ns is None else time_ns)
-            state: State = self._child.receive()
+        state: State = self._ask("truth", time.monotonic_ns() if time_ns is None else time_ns)
         return state
+
+    def trace(self) -> Trace:
+        """Return all that the motors have received and done. They pause while it is put together."""
+        trace: Trace | None = self._ask("trace", None)
+        if not trace:
+            raise Refusal("there is no trace: make the Emulator with record=True")
+        return trace
+
+    def inject(self, fault: str, joint: str | None = None, after_torque_s: float | None = None) -> None:
+        """Play a fault on a joint (by default the first) or its bus: now, or some time after torque is on."""
+        find_fault(fault)
+        names = self.robot.joint_names
+        if joint is not None and joint not in names:
+            raise Refusal(f"unknown joint '{joint}': {suggest(joint, names)}")
+        self._ask("inject", (fault, names.index(joint) if joint else 0, after_torque_s))
 
     def close(self) -> None:
         self._child.close()
 
+    def _ask(self, *question: Any) -> Any:
+        with self._asking:
+            self._child.send(question)
+            return self._child.receive()
 
-class _Terminal:
-    def __init__(self, wire: Wire) -> None:
-        self.wire = wire
-        self.descriptor, client_end = os.openpty()
-        os.set_blocking(self.descriptor, False)
-        self.name = os.ttyname(client_end)
-        # Keeping the client's end open makes it raw, and spares us an error whenever a client leaves.
-        self._client_end = serial.Serial(self.name, wire.device.baud)
-        os.close(client_end)
 
-    def listen(self) -> None:
-        with suppress(BlockingIOError):
-            data, now = os.read(self.descriptor, READ_SIZE), time.monotonic_ns()
-            settings = fcntl.ioctl(self._client_end.fileno(), TCGETS2, bytes(TERMIOS2.size))
-            # At another baud rate a motor hears only noise.
-            if TERMIOS2.unpack(settings)[0] == self.wire.device.baud:
-                self.wire.carry(data, now)
+class _Server:
+    def __init__(self, bench: Bench, terminals: list[Terminal], connection: "Connection[Any, Any]") -> None:
+        self._bench, self._connection = bench, connection
+        self._terminals = {terminal.descriptor: terminal for terminal in terminals}
+        self._waiting: list[tuple[str, int, float]] = []
+        self._torque_since = 0
 
-    def speak(self, now: int) -> None:
-        if data := self.wire.due(now):
-            with suppress(BlockingIOError):
-                os.write(self.descriptor, data)
+    def serve(self) -> None:
+        bench, terminals = self._bench, self._terminals
+        while True:
+            replies_due = [wire.outbox[0][0] for wire in bench.wires if wire.outbox]
+            # A physics step must not make a reply late, unless the reply is a whole step away.
+            wake_at = (
+                min(*replies_due, bench.next_step_at + bench.step_ns) if replies_due else bench.next_step_at
+            )
+            timeout = max(wake_at - time.monotonic_ns(), 0) * 1e-9
+            for descriptor in select.select([*terminals, self._connection.fileno()], (), (), timeout)[0]:
+                if descriptor in terminals:
+                    terminals[descriptor].listen()
+                else:
+                    self._connection.send(self._answer(*self._connection.recv()))
+            now = time.monotonic_ns()
+            for terminal in list(terminals.values()):
+                terminal.speak(now)
+                if terminal.wire.unplugged:
+                    terminals.pop(terminal.descriptor).close()
+            if now >= bench.next_step_at + bench.step_ns * any(wire.outbox for wire in bench.wires):
+                bench.advance(now)
+                self._play_waiting_faults(now)
+
+    def _answer(self, question: str, value: Any) -> object:
+        if question == "truth":
+            return self._bench.truth(value)
+        if question == "trace":
+            return self._bench.recorder and self._bench.recorder.trace()
+        if value[2] is None:
+            find_fault(value[0])(self._bench, value[1])
+        else:
+            self._waiting.append(value)
+        return None
+
+    def _play_waiting_faults(self, now: int) -> None:
+        if not self._torque_since and not all(self._bench.propped):
+            self._torque_since = now
+        for fault in [
+            f for f in self._waiting if self._torque_since and now > self._torque_since + f[2] * 1e9
+        ]:
+            self._waiting.remove(fault)
+            find_fault(fault[0])(self._bench, fault[1])
 
 
 def _serve(connection: "Connection[Any, Any]") -> None:
-    bench = Bench(*connection.recv())
-    terminals = {terminal.descriptor: terminal for terminal in map(_Terminal, bench.wires)}
-    gc.freeze()
+    setup, devices = connection.recv()
+    bench = Bench(*setup)
+    terminals = [Terminal(wire, device) for wire, device in zip_longest(bench.wires, devices)]
+    gc.disable()
     # Real motors do not share the host's processor, so stay off the loop's core and ahead of other work.
     pin(min(os.sched_getaffinity(0)))
     raise_priority(LOOP_PRIORITY - 1)
     bench.advance(time.monotonic_ns())
-    connection.send([terminal.name for terminal in terminals.values()])
-    watched = [*terminals, connection.fileno()]
-    while True:
-        replies_due = [wire.outbox[0][0] for wire in bench.wires if wire.outbox]
-        # A physics step must not make a reply late, unless the reply is a whole step away.
-        wake_at = min(*replies_due, bench.next_step_at + bench.step_ns) if replies_due else bench.next_step_at
-        for descriptor in select.select(watched, (), (), max(wake_at - time.monotonic_ns(), 0) * 1e-9)[0]:
-            if descriptor in terminals:
-                terminals[descriptor].listen()
-            else:
-                connection.send(bench.truth(connection.recv()))
-        now = time.monotonic_ns()
-        for terminal in terminals.values():
-            terminal.speak(now)
-        if now >= bench.next_step_at + bench.step_ns * any(wire.outbox for wire in bench.wires):
-            bench.advance(now)
+    connection.send([terminal.name for terminal in terminals])
+    _Server(bench, terminals, connection).serve()

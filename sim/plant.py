@@ -38,6 +38,8 @@ class Plant:
         self._state = np.zeros((3, count, len(models)))
         self.position, self.velocity, self.torque = self._state
         self._reference, self._gain = np.zeros_like(self.position), np.ones_like(self.position)
+        self.polarity = np.ones(len(models))
+        """-1 for a motor that is wired backwards against its encoder."""
         longest_delay = (robot.plant.delay_ms + robot.randomisation.delay_ms) / 1000
         # Rows: position goal, speed goal, torque goal, 1 in position mode, 1 while a loop is closed.
         self._order = np.zeros((count, 5, len(models)))
@@ -129,6 +131,6 @@ class Plant:
             error = error - np.clip(error, -play, play)
         back_emf = self._damping * self.velocity
         closed = self._stiffness * error * np.where(positioned, self._gain, 1) + self._damping * speed
-        drive = np.where(looped, closed, torque * self._gain + back_emf)
+        drive = np.where(looped, closed * self.polarity, torque * self._gain + back_emf)
         result: Array = np.minimum(np.maximum(drive, -self._full_drive), self._full_drive) - back_emf
         return result

@@ -5,52 +5,87 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from controller.loop import Loop, Orders, Summary, tick_type
+from controller.loop import Loop, Orders, Summary, Witness, tick_type
 from controller.policy import Policy
 from controller.robot import Robot
 from controller.rows import Rows
 from controller.score import Score
-from sim.bench import Bench, Wire
+from firmware_bridge.errors import Fault
+from sim.bench import Bench
+from sim.wire import Wire
 
 
 class VirtualClock:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._now = 1_000_000_000
+        self._alarms: list[tuple[int, Callable[[], object]]] = []
         bench.advance(self._now)
+
+    def after(self, seconds: float, action: Callable[[], object]) -> None:
+        self._alarms.append((self._now + round(seconds * 1e9), action))
+        self._alarms.sort(key=lambda alarm: alarm[0])
 
     def now(self) -> int:
         return self._now
 
     def sleep_until(self, deadline: int, spin: int = 0) -> None:
-        self._now = max(self._now, deadline)
-        self._bench.advance(self._now)
+        while self._alarms and self._alarms[0][0] <= deadline:
+            moment, action = self._alarms.pop(0)
+            self._move_to(moment)
+            action()
+        self._move_to(deadline)
 
     def sleep(self, seconds: float) -> None:
         self.sleep_until(self._now + round(seconds * 1e9))
+
+    def _move_to(self, moment: int) -> None:
+        self._now = max(self._now, moment)
+        self._bench.advance(self._now)
 
 
 class VirtualLink:
     def __init__(self, wire: Wire, clock: VirtualClock) -> None:
         self._wire, self._clock = wire, clock
         self.name, self.baud = "virtual", wire.device.baud
+        self._queue: list[bytes] | None = None
 
     def now(self) -> int:
         return self._clock.now()
 
     def write(self, frame: bytes) -> None:
-        self._wire.carry(frame, self.now())
+        self._check_plugged()
+        if self._queue is None:
+            self._wire.carry(frame, self.now())
+        else:
+            self._queue.append(frame)
 
     def read(self, deadline: int) -> bytes:
+        self._check_plugged()
         outbox = self._wire.outbox
         self._clock.sleep_until(min(deadline, outbox[0][0]) if outbox else deadline)
         return self._wire.due(self.now())
 
+    def jam(self, seconds: float) -> None:
+        """Hold the host's frames back, and then let all that are still queued through at once."""
+        self._queue = []
+        self._clock.after(seconds, self._clear)
+
     def drop_output(self) -> None:
-        """A virtual line has no queue."""
+        if self._queue:
+            self._queue.clear()
 
     def close(self) -> None:
-        """Nor anything to release."""
+        """A virtual line holds nothing to release."""
+
+    def _clear(self) -> None:
+        queued, self._queue = self._queue or [], None
+        for frame in queued:
+            self.write(frame)
+
+    def _check_plugged(self) -> None:
+        if self._wire.unplugged:
+            raise Fault(f"port {self.name} was unplugged")
 
 
 @dataclass(frozen=True)
@@ -72,12 +107,17 @@ class VirtualRig:
         self, policy: Policy, orders: Orders, on_row: Callable[[np.void], object] = lambda row: None
     ) -> VirtualRun:
         self.loop = loop = Loop(self.robot, policy, self.links, self.clock, orders)
-        score, dtype, recorded = Score(loop.task, self.bench.truth), tick_type(loop.task), bytearray()
-
-        def record(content: bytes) -> None:
-            recorded.extend(content)
-            score.add(rows := np.frombuffer(content, dtype))
-            on_row(rows[0])
-
+        keeper = _Keeper(Score(loop.task, self.bench.truth), tick_type(loop.task), on_row)
         loop.connect()
-        return VirtualRun(loop.run(record), score, np.frombuffer(recorded, dtype))
+        return VirtualRun(loop.run(keeper), keeper.score, np.frombuffer(keeper.recorded, keeper.dtype))
+
+
+class _Keeper(Witness):
+    def __init__(self, score: Score, dtype: np.dtype[np.void], on_row: Callable[[np.void], object]) -> None:
+        self.score, self.dtype, self._on_row = score, dtype, on_row
+        self.recorded = bytearray()
+
+    def record(self, row: bytes) -> None:
+        self.recorded += row
+        self.score.add(rows := np.frombuffer(row, self.dtype))
+        self._on_row(rows[0])

@@ -147,7 +147,20 @@ def _physical_urdf(robot: Robot) -> str:
             link.remove(visual)
         if link.find("inertial") is None:
             link.append(ET.fromstring(NO_MASS))
-    for name in robot.joint_names if robot.base else ():
-        for shape in urdf.links[urdf.joints[name].child].iterfind("collision/geometry/*[@radius]"):
-            shape.set("radius", str(float(shape.attrib["radius"]) * robot.plant.wheel_radius_scale))
+    if robot.base:
+        _resize_wheels(urdf, robot, robot.base.wheel_radius)
     return urdf.xml
+
+
+def _resize_wheels(urdf: Urdf, robot: Robot, radius: float) -> None:
+    """Each axle moves with its radius, so the chassis stays level and the casters lift no wheel."""
+    scale = robot.plant.wheel_radius_scale
+    for element in urdf.root.findall("joint"):
+        joint = urdf.joints[element.attrib["name"]]
+        if joint.name not in robot.joint_names:
+            continue
+        for shape in urdf.links[joint.child].iterfind("collision/geometry/*[@radius]"):
+            shape.set("radius", str(float(shape.attrib["radius"]) * scale))
+        if (origin := element.find("origin")) is not None:
+            up = urdf.frame_of(joint.parent)[2, :3]
+            origin.set("xyz", " ".join(map(str, joint.origin[:3, 3] + up * radius * (scale - 1))))

@@ -138,6 +138,7 @@ static int well_formed(uint8_t kind, size_t count, size_t size) {
     if (kind == SETUP) return size == WATCHDOG_SIZE + count * LIMITS_SIZE;
     if (kind == COMMAND) return size == count * GOAL_SIZE;
     if (kind == HOLD) return size == count * GOAL_SIZE || !size;
+    if (kind == RELEASE) return size == GOAL_SIZE || !size;
     return kind >= ARM && kind <= REPORT && !size;
 }
 
@@ -165,7 +166,8 @@ static void obey(kt_device *device, const uint8_t *message, size_t body_size) {
     }
     if (kind == SETUP && !running) set_up(device, count, body);
     if (kind == ARM) kt_arm(device);
-    if (kind == RELEASE) kt_release(device);
+    if (kind == RELEASE && !body_size) kt_release(device);
+    if (kind == RELEASE && body_size && !running && get32(body) < count) device->joints[get32(body)].mode = KT_OFF;
     reply(device, kind, sequence, count);
 }
 

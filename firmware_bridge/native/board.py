@@ -112,7 +112,7 @@ class Board:
                 for j in joints
             )
         else:
-            self._change_phase(kind, _goals(body))
+            self._change_phase(kind, count, _goals(body))
             drives = [codec.DRIVE.pack(j.faults, j.mode, self.goal(j), j.position) for j in joints]
             reply = self._status() + b"".join(drives)
         return codec.frame(kind | codec.REPLY, sequence, count, reply)
@@ -134,7 +134,7 @@ class Board:
         for index, joint in enumerate(self.joints):
             joint.set_up(asked[index] if index < count else Limits(OFF))
 
-    def _change_phase(self, kind: int, goals: list[int]) -> None:
+    def _change_phase(self, kind: int, count: int, goals: list[int]) -> None:
         if kind == Kind.ARM:
             self._arm()
         elif kind == Kind.HOLD and self.phase == Phase.RUNNING:
@@ -142,6 +142,9 @@ class Board:
             for joint, goal in zip(self.joints, goals, strict=False):
                 if joint.setup.modes and joint.mode == POSITION and not joint.faults:
                     joint.steer(goal)
+        elif kind == Kind.RELEASE and goals:
+            if self.phase != Phase.RUNNING and 0 <= goals[0] < count:
+                self.joints[goals[0]].mode = OFF
         elif kind == Kind.RELEASE:
             self.phase, self.watchdog_ms = Phase.IDLE, 0
             for joint in self.joints:
@@ -189,11 +192,12 @@ class Board:
 
 
 def _body_sizes(kind: int, count: int) -> tuple[int, ...]:
-    if kind in (Kind.POLL, Kind.ARM, Kind.RELEASE, Kind.REPORT):
+    if kind in (Kind.POLL, Kind.ARM, Kind.REPORT):
         return (0,)
     sizes: dict[int, tuple[int, ...]] = {
         Kind.SETUP: (codec.WATCHDOG.size + count * codec.LIMITS.size,),
         Kind.COMMAND: (count * codec.GOAL.size,),
+        Kind.RELEASE: (0, codec.GOAL.size),
         Kind.HOLD: (0, count * codec.GOAL.size),
     }
     return sizes.get(kind, ())

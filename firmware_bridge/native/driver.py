@@ -108,6 +108,11 @@ class NativeDriver(Driver):
         if any(drive.mode for drive in self._drives(Kind.RELEASE, Refusal)[1]):
             raise Refusal(f"the board on {self.link.name} did not switch torque off: cut the motors' power")
 
+    def cut(self, motor: Motor) -> None:
+        answer = self._session.drives(Kind.RELEASE, codec.GOAL.pack(motor.id - 1))
+        if not answer or answer[1][motor.id - 1].mode:
+            raise Fault(f"{motor} did not confirm that torque is off: cut the motors' power")
+
     def connect(self) -> None:
         if not (hello := self._session.ask(Kind.HELLO, tries=BOOT_TRIES)):
             raise Refusal(

@@ -80,6 +80,10 @@ class OdriveDriver(Driver):
         if failed := [str(axis.motor) for axis in self._axes if not axis.switch_off()]:
             raise Fault(f"{', '.join(failed)} did not confirm that torque is off: cut the motors' power")
 
+    def cut(self, motor: Motor) -> None:
+        if not self._axes[self.motors.index(motor)].switch_off():
+            raise Fault(f"{motor} did not confirm that torque is off: cut the motors' power")
+
     def connect(self) -> None:
         version: list[int] = []
         for path in firmware.VERSION:

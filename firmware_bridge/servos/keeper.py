@@ -84,6 +84,9 @@ class ServoKeeper(Driver):
     def release(self) -> None:
         self._require(self.table.TORQUE_ENABLE, dict.fromkeys(self._ids, 0), "torque off")
 
+    def cut(self, motor: Motor) -> None:
+        self._require(self.table.TORQUE_ENABLE, {motor.id: 0}, "torque off")
+
     def silent_motors(self) -> list[Motor]:
         answered = self._bus.read_each(self._ids, self.table.ID)
         suspects = [motor for motor in self.motors if motor.id not in answered]

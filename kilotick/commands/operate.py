@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import signal
+import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,11 +13,12 @@ import typer
 
 import kilotick
 from kilotick.commands import text
+from kilotick.commands.keyboard import on_any_key
 from kilotick.commands.options import ROBOT_HELP, Emulate, Json, Plant, PolicyArgument, Ports
 from kilotick.commands.output import progress, reporting
 
 if TYPE_CHECKING:
-    from controller.controller import Controller, Emulated, RunResult
+    from controller.controller import Controller, Emulated, RunResult, Status
     from controller.latency import LatencyReport
 
 
@@ -73,18 +74,17 @@ def run(
 
 
 def supervise(controller: Controller, seconds: float | None, episodes: int | None) -> RunResult:
-    """Show the status until the run ends. Ctrl-C, Ctrl-Z and a hang-up all stop the robot."""
-    from controller.signals import ENDING_SIGNALS, on_signals
+    """Show the status until the run ends, or until a key or a signal stops it."""
+    with (
+        on_any_key(controller.request_stop) as listening,
+        progress("run", bool(seconds or episodes)) as update,
+    ):
 
-    with on_signals(controller.request_stop, (*ENDING_SIGNALS, signal.SIGTSTP)), controller:
-        # A console that has gone away is no reason to stop, nor to lose the result.
-        with suppress(OSError), progress("run", bounded=bool(seconds or episodes)) as update:
-            while not controller.wait(0.25):
-                now = controller.status
-                update(
-                    max(now.seconds / (seconds or 1e99), now.episodes / (episodes or 1e99)), text.status(now)
-                )
-        return controller.result()
+        def show(now: Status) -> None:
+            share = max(now.seconds / (seconds or math.inf), now.episodes / (episodes or math.inf))
+            update(share, text.status(now) + "  (any key stops)" * listening)
+
+        return controller.run(show)
 
 
 def latency(

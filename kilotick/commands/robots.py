@@ -1,5 +1,6 @@
 """Commands about a robot itself."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from kilotick.commands.output import reporting
 
 
 def init(
-    preset: Annotated[str, typer.Argument(metavar="PRESET", help="arm or agv.")],
+    preset: Annotated[str, typer.Argument(metavar="PRESET", help="arm, agv, so101 or hub-agv.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")] = Path("robot.toml"),
     task: Annotated[str | None, typer.Option(help="The task, if not the preset's own.")] = None,
     rate: Annotated[float | None, typer.Option(help="Control rate in Hz.")] = None,
@@ -36,16 +37,33 @@ def init(
         )
 
 
-def emulate(robot: RobotArgument, plant: Plant = None, as_json: Json = False) -> None:
-    """Play the robot's motors on a pseudo-terminal until Ctrl-C. Prints one port for each bus."""
+def emulate(
+    robot: RobotArgument,
+    port: Annotated[
+        list[str] | None, typer.Option(metavar="DEVICE", help="Answer on this real port. Once for each bus.")
+    ] = None,
+    plant: Plant = None,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[:JOINT][@SECONDS]", help="Play a fault, by default 1 s after torque comes on."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Play the robot's motors until Ctrl-C. Prints one port for each bus."""
     from threading import Event
 
     from controller.signals import on_signals
     from controller.validation import parse_assignments
 
     ended = Event()
-    emulator = kilotick.Emulator(robot, parse_assignments(plant or []))
+    emulator = kilotick.Emulator(robot, parse_assignments(plant or []), serve=port or ())
     with emulator, on_signals(ended.set), reporting(as_json) as report:
+        for words in fault or []:
+            if not (parts := re.fullmatch(r"([^:@]+)(?::([^@]+))?(?:@(\d*\.?\d+))?", words)):
+                raise kilotick.Refusal(f"--fault takes NAME[:JOINT][@SECONDS], not '{words}'")
+            emulator.inject(parts[1], parts[2], float(parts[3] or 1))
         report({"ports": emulator.ports}, "\n".join(emulator.ports))
         while not ended.wait(1):
             emulator.truth()  # Raises if the emulator has died.

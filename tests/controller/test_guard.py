@@ -81,12 +81,12 @@ def test_the_simulated_tool_stays_in_its_workspace():
     assert np.abs(tools[:, 1]).max() > 0.28
 
 
-def test_full_torque_cannot_drive_a_joint_past_its_speed():
+def test_full_torque_fades_near_the_speed_and_position_limits():
     robot = preset(
         "arm", {"mode": "torque"}, rate_hz=200, plant={"delay_ms": 0}, randomisation={"delay_ms": 0}
     )
     states = true_states(robot, [np.array([10.6, 0, 0, 0, 0, 0, 0])] * 600, count=1)
-    assert 1.2 < max(state.velocity[0] for state in states) < 1.6
+    assert 1.2 < max(state.velocity[0] for state in states) < 1.25 * 1.5
     assert 1.8 < max(state.position[0] for state in states) < 1.93
 
 

@@ -6,9 +6,8 @@ from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 
 from controller import log_writer
-from controller.log_writer import LogWriter
+from controller.log_writer import LogWriter, log_header
 from controller.loop import Orders
-from controller.loop_process import log_header
 from controller.rows import RowReceiver, RowSender, open_pipe
 from controller.tasks import TASKS, make_task
 from controller.tasks.reach import Reach
@@ -32,7 +31,9 @@ def save(tmp_path, arm_policy):
     def save(rows, robot=ROBOT, shadow=False):
         path = tmp_path / "log.mcap"
         with path.open("wb") as file:
-            writer = LogWriter(file, rows.dtype, 50, log_header(make_task(robot), arm_policy, True, shadow))
+            writer = LogWriter(
+                file, rows.dtype, 50, log_header(make_task(robot), arm_policy.sha256, True, shadow, 1.0)
+            )
             writer.write(rows)
             writer.finish({"stopped_by": None})
         return path

@@ -52,7 +52,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, saved):
         ('"elbow"', '"elbo"', "did you mean 'elbow'"),
         ('"xm540-w270"', '"xm540-w27"', "did you mean 'xm540-w270'"),
         ('tool = "tool"', 'tool = "tol"', "did you mean 'tool'"),
-        ('"reach"', '"dock"', "dock"),
+        ('"reach"', '"reech"', "did you mean 'reach'"),
         ("preset:arm", "absent.urdf", "no URDF at"),
         ("[task]", "[task", "not valid TOML.*line"),
     ],
@@ -96,7 +96,7 @@ def test_the_policy_stands_in_for_an_absent_urdf(load, arm):
 def test_s7_fifteen_servos_do_not_fit_the_factory_baud_rate(arm):
     joints = [arm.joints[0].model_dump() | {"name": f"j{n}", "id": n} for n in range(1, 16)]
     robot = changed(
-        arm, "test", joints=joints, rate_hz=100, buses=[{"protocol": "dynamixel", "baud": 57_600}]
+        arm, "test", joints=joints, safety={}, rate_hz=100, buses=[{"protocol": "dynamixel", "baud": 57_600}]
     )
     # Fast Sync Read of 10 bytes: 29 + 218. Sync Write: 89. Read-back of the goals: 29 + 128.
     with pytest.raises(Refusal, match=rf"{493 * 10 / 57.6:.2f} ms of wire time.*use 1000000 baud"):

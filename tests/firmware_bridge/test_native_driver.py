@@ -16,9 +16,9 @@ from firmware_bridge.native import codec
 from firmware_bridge.native.codec import ONE, Kind, Limits, Phase
 from firmware_bridge.native.device import NativeDevice
 from firmware_bridge.native.driver import MODEL, NativeDriver
-from sim.bench import Wire
 from sim.rewire import rewired
 from sim.virtual import VirtualClock, VirtualLink, VirtualRig
+from sim.wire import Wire
 from tests.support import constant_policy, preset
 
 BAUD, WATCHDOG_S = 2_000_000, 0.1
@@ -34,7 +34,7 @@ class Desk:
     def __init__(self, motors=MIXED):
         self.motors, self.shafts = motors, [Shaft(position=1.0) for _ in motors]
         self.device = NativeDevice(motors, self.shafts, BAUD)
-        self.wire, self.clock = Wire(self.device), VirtualClock(self)
+        self.wire, self.clock = Wire(self.device, lambda *_: None), VirtualClock(self)
         self.link = VirtualLink(self.wire, self.clock)
         self.driver = NativeDriver(self.link, motors)
 

@@ -61,6 +61,21 @@ def test_the_last_of_many_slow_ports_is_watched_too(servo):
         host.stream(pose, 0.1)
 
 
+@BOTH
+def test_a_silent_port_does_not_cost_the_others_their_torque(servo, arm_policy):
+    host = Host(on_odrive("arm", servo))
+    muted = range(len(host.device.motors))
+
+    def mute(row):
+        if row["slot"] == 10:
+            host.device.silent.update(muted)
+
+    run = host.rig.run(arm_policy, Orders(random_goals=True, seed=0, seconds=0.6), mute)
+    host.clock.sleep(0.3)
+    assert "fell silent" in run.summary.stopped_by
+    assert host.powered == [joint not in muted for joint in range(7)]
+
+
 def test_a_timeout_that_applies_at_once_stops_a_slow_start_safely(arm_policy):
     host = Host(on_odrive("arm", "odrive-s1", 230400))
     for wire in host.bench.wires:

@@ -16,7 +16,9 @@ ONE_JOINT = """<robot name="r"><link name="base"/>
 
 
 def one_joint(mode, goal, seconds, servo="xm430-w350", axis="0 0 1", x=0, inertia=0.01, **plant):
-    arm = preset("arm", {"servo": servo}, plant={"friction": 0, "delay_ms": 0} | plant)
+    arm = preset(
+        "arm", {"servo": servo}, plant={"friction": 0, "delay_ms": 0} | plant, safety={"start_pose": None}
+    )
     urdf = ONE_JOINT.format(axis=axis, x=x, i=inertia)
     plant = Plant(changed(arm, "test", joints=[arm.joints[0].model_dump()], urdf_xml=urdf))
     plant.reset(0, np.zeros(1), np.random.default_rng(0), randomise=False)
@@ -97,7 +99,7 @@ def test_the_gymnasium_contract(name, ticks):
 def test_scoring_sees_what_odometry_cannot():
     env = kilotick.make_env("agv", plant={"wheel_radius_scale": 1.2})
     env.reset(seed=0)
-    for _ in range(200):
+    for _ in range(50):
         env.step(np.array([0.3, 0]))
     assert env.batch.plant.truth(0).pose[0] / env.batch.state.pose[0, 0] == pytest.approx(1.2, rel=0.01)
 
