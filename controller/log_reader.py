@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from controller.log_writer import CDR_LITTLE_ENDIAN, FOOTER, FORMAT, HEADER
 from controller.robot import Robot
+from controller.robot_file import load_robot
 from controller.rows import Ending, Rows, row_type, state_of
 from controller.tasks import make_task
 from controller.tasks.task import Flags
@@ -89,8 +90,11 @@ class Log:
         )
 
 
-def read_log(path: str | Path) -> Log:
-    """Read every intact chunk. The rows lie in a temporary file, so a log may be larger than memory."""
+def read_log(path: str | Path, robot: Robot | str | Path | None = None) -> Log:
+    """Read every intact chunk. The rows lie in a temporary file, so a log may be larger than memory.
+
+    Transitions of a user's own task need `robot`, the file that names the task's code.
+    """
     if not Path(path).is_file():
         raise Refusal(f"there is no log at {path}: check the path")
     with Path(path).open("rb") as file, tempfile.TemporaryFile() as spool:
@@ -99,9 +103,15 @@ def read_log(path: str | Path) -> Log:
         spool.flush()
         ticks = np.memmap(spool, reader.dtype, "c") if spool.tell() else np.zeros(0, reader.dtype)
     header = reader.metadata[HEADER]
+    recorded = validate(Robot, header["robot"], path)
+    if robot is not None:
+        given = load_robot(robot, trained_on=recorded)
+        if given.task.name != recorded.task.name:
+            raise Refusal(f"{path} was logged with task {recorded.task.name}, not {given.task.name}")
+        recorded = recorded.found_in(given.folder)
     return Log(
         ticks=ticks.view(np.ndarray),
-        robot=validate(Robot, header["robot"], path),
+        robot=recorded,
         policy_sha256=header["policy_sha256"],
         emulated=header["emulated"],
         shadow=header["shadow"],

@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from controller.validation import AnyCase, Fraction, NonNegative, Positive, Table
 from firmware_bridge.errors import suggest
@@ -113,7 +114,13 @@ class TaskTable(Table):
     """The task's name. The task itself checks the other keys."""
 
     model_config = ConfigDict(extra="allow")
-    name: Annotated[str, AnyCase]
+    name: str
+    """One of ours, or FILE.py:CLASS for a user's own."""
+
+    @field_validator("name")
+    @classmethod
+    def _ours_in_any_case(cls, name: str) -> str:
+        return name.strip() if ":" in name else name.strip().lower()
 
 
 class Safety(Table):
@@ -253,6 +260,20 @@ class Robot(RobotFile):
     """A robot file with its URDF read in and its joints in the URDF's order, base first."""
 
     urdf_xml: str = Field(repr=False)
+    _folder: Path | None = PrivateAttr(None)
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the robot file lay. It is never stored, so no policy, log or run can name code to load."""
+        return self._folder
+
+    def found_in(self, folder: Path | None) -> Self:
+        robot = self.model_copy()
+        robot._folder = folder
+        return robot
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Robot) and self.__dict__ == other.__dict__
 
 
 def stale_limit_s(rate_hz: float) -> float:

@@ -40,7 +40,7 @@ def load_robot(robot: Robot | str | Path, *, trained_on: Robot | None = None) ->
 
 def changed(robot: Robot, source: str, **changes: Any) -> Robot:
     """Return the robot with some top-level values replaced, checked as a file would be."""
-    return validate(Robot, robot.model_dump() | changes, source)
+    return validate(Robot, robot.model_dump() | changes, source).found_in(robot.folder)
 
 
 def with_plant(robot: Robot, plant: Mapping[str, Any] | None) -> Robot:
@@ -67,6 +67,7 @@ def parse_robot(content: bytes, path: Path, trained_on: Robot | None = None) -> 
         ordered = urdf.base_first(described.joint_names)
         joints = tuple(sorted(described.joints, key=lambda joint: ordered.index(joint.name)))
         robot = Robot.model_validate(dict(described) | {"joints": joints, "urdf_xml": urdf.xml})
+        robot = robot.found_in(path.parent.resolve())
         make_body(robot)
         make_task(robot)
     except Refusal as refusal:

@@ -10,6 +10,12 @@ from firmware_bridge.errors import Refusal
 from firmware_bridge.link import Link, wire_seconds
 from firmware_bridge.motors import Array, Motor, ServoModel
 
+TRIES = 5
+PATIENCE_S = 0.025
+"""How long set-up waits for a reply. It covers the 16 ms for which a USB adapter may hold one back."""
+LARGEST_SAG = 0.3
+"""Radians between goal and position beyond which a joint is not holding but blocked, or on its way."""
+
 
 @dataclass(frozen=True)
 class Found:

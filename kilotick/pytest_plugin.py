@@ -16,7 +16,7 @@ def emulated_robot() -> Iterator[Callable[..., kilotick.Emulator]]:
     """Call it as you would `kilotick.Emulator`. Each robot keeps a trace, and is closed after the test."""
     with ExitStack() as stack:
 
-        def start(*arguments: Any, **options: Any) -> kilotick.Emulator:
-            return stack.enter_context(kilotick.Emulator(*arguments, **{"record": True} | options))
+        def start(*arguments: Any, record: bool = True, **options: Any) -> kilotick.Emulator:
+            return stack.enter_context(kilotick.Emulator(*arguments, record=record, **options))
 
         yield start

@@ -1,12 +1,9 @@
 """Numbered requests to one board, and the replies that belong to them."""
 
+from firmware_bridge.driver import PATIENCE_S, TRIES
 from firmware_bridge.link import Link, wire_seconds
 from firmware_bridge.native import codec
 from firmware_bridge.native.codec import Drive, Kind, Message
-
-TRIES = 5
-PATIENCE_S = 0.025
-"""Covers the 16 ms for which a USB adapter may hold a reply back. Each further try waits this much longer."""
 
 
 class Session:

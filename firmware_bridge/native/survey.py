@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
+from firmware_bridge.driver import LARGEST_SAG
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Motor
 from firmware_bridge.native import codec
 from firmware_bridge.native.codec import Drive, Limits, Message
-
-LARGEST_SAG = 0.3
-"""Radians between goal and position beyond which a joint is not holding but blocked, or on its way."""
 
 
 class Description(NamedTuple):

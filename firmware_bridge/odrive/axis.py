@@ -2,16 +2,15 @@
 
 import math
 
+from firmware_bridge.driver import LARGEST_SAG, TRIES
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Mode, Motor
 from firmware_bridge.odrive import codec, firmware
-from firmware_bridge.odrive.console import TRIES, Console
+from firmware_bridge.odrive.console import Console
 
 START_GRACE_S = 5.0
 """How long an axis that stands still waits for its first setpoint while other ports are set up."""
 STATE_READS = 4
-LARGEST_SAG = 0.3
-"""Radians between goal and position beyond which a joint is not holding but blocked, or on its way."""
 
 
 class Axis:

@@ -5,12 +5,10 @@ import re
 from collections.abc import Sequence
 from itertools import cycle
 
+from firmware_bridge.driver import PATIENCE_S, TRIES
 from firmware_bridge.link import Link, wire_seconds
 from firmware_bridge.odrive import codec, firmware
 
-TRIES = 5
-PATIENCE_S = 0.025
-"""Covers the 16 ms for which a USB adapter may hold a reply back."""
 LONGEST_EXCHANGE = 80
 # Questions whose answers look like no other that we ask for, nor like each other's.
 _FENCES = (

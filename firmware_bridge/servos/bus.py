@@ -5,14 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import TypeVar
 
+from firmware_bridge.driver import PATIENCE_S, TRIES
 from firmware_bridge.link import Link, wire_seconds
 from firmware_bridge.servos.packets import RECORD_OVERHEAD, SYNC_READ, Codec, Packet
 from firmware_bridge.servos.registers import Register
 
 T = TypeVar("T")
-TRIES = 5
-PATIENCE_S = 0.025
-"""Covers the 16 ms for which a USB adapter may hold a reply back."""
 
 
 class RegisterBus:

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from firmware_bridge.driver import TRIES
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link
 from firmware_bridge.motors import Array, Motor
-from firmware_bridge.servos.bus import TRIES
 from firmware_bridge.servos.goals import GoalWriter
 from firmware_bridge.servos.health import Poll, Rotation
 from firmware_bridge.servos.keeper import ServoKeeper

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from firmware_bridge.driver import LARGEST_SAG
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Motor, ServoModel
 from firmware_bridge.servos.registers import TICKS_PER_TURN, ControlTable, Register
 
-LARGEST_SAG = 0.3
-"""Radians between goal and position beyond which a joint is not holding but blocked, or on its way."""
 LIMIT_KEYS = {"position": "lower and upper", "velocity": "max_speed", "torque": "max_torque"}
 
 

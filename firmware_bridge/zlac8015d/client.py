@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from firmware_bridge.driver import TRIES
 from firmware_bridge.link import Link, wire_seconds
 from firmware_bridge.zlac8015d import codec
 
-TRIES = 5
 PATIENCE_NS = 25_000_000
 """Covers the 16 ms for which a USB adapter may hold a reply back."""
 GRACE_NS = 3_000_000

@@ -7,12 +7,12 @@ from itertools import cycle
 
 import numpy as np
 
-from firmware_bridge.driver import Driver, Found
+from firmware_bridge.driver import TRIES, Driver, Found
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link
 from firmware_bridge.motors import RPM, Array, Motor
 from firmware_bridge.zlac8015d import board, codec
-from firmware_bridge.zlac8015d.client import TRIES, ModbusClient
+from firmware_bridge.zlac8015d.client import ModbusClient
 from firmware_bridge.zlac8015d.device import Zlac8015dDevice
 
 RAMP_MS = 10
