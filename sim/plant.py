@@ -22,11 +22,12 @@ class Plant:
     pulls. In velocity mode the same loop chases a moving reference, which makes it a PI speed loop.
     """
 
-    def __init__(self, robot: Robot, count: int = 1) -> None:
+    def __init__(self, robot: Robot, count: int = 1, visuals: bool = False, gui: bool = False) -> None:
+        """PyBullet has one window, so `gui` shows the first copy alone."""
         self._robot = robot
         self.substeps = math.ceil(robot.period_s / LONGEST_SUBSTEP_S - 1e-9)
         self.timestep = robot.period_s / self.substeps
-        self.worlds = [World(robot, self.timestep) for _ in range(count)]
+        self.worlds = [World(robot, self.timestep, visuals, gui and not slot) for slot in range(count)]
         models = [joint.model for joint in robot.joints]
         self._damping = np.array([model.damping for model in models])
         self._full_drive = np.array([joint.torque_limit for joint in robot.joints])

@@ -26,10 +26,11 @@ NO_MASS = (
 
 
 class World:
-    def __init__(self, robot: Robot, timestep: float) -> None:
+    def __init__(self, robot: Robot, timestep: float, visuals: bool = False, gui: bool = False) -> None:
+        """`visuals` keeps the URDF's looks, for pictures. `gui` shows them in PyBullet's window."""
         self._robot = robot
         with silenced():
-            self.client: int = bullet.connect(bullet.DIRECT)
+            self.client: int = bullet.connect(bullet.GUI if gui else bullet.DIRECT)
             self._call(bullet.setGravity, 0, 0, -GRAVITY)
             self._call(
                 bullet.setPhysicsEngineParameter,
@@ -40,7 +41,7 @@ class World:
             self.floor = self._call(
                 bullet.createMultiBody, 0, self._call(bullet.createCollisionShape, bullet.GEOM_PLANE)
             )
-            self.body = self._load()
+            self.body = self._load(visuals or gui)
         infos = [
             self._call(bullet.getJointInfo, self.body, i)
             for i in range(self._call(bullet.getNumJoints, self.body))
@@ -118,10 +119,10 @@ class World:
     def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return function(*arguments, **options, physicsClientId=self.client)
 
-    def _load(self) -> int:
+    def _load(self, visuals: bool) -> int:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "robot.urdf")
-            path.write_text(_physical_urdf(self._robot), "utf-8")
+            path.write_text(_physical_urdf(self._robot, visuals), "utf-8")
             flags = bullet.URDF_USE_INERTIA_FROM_FILE | bullet.URDF_USE_IMPLICIT_CYLINDER
             try:
                 return int(
@@ -139,17 +140,30 @@ class World:
         self._call(bullet.resetBasePositionAndOrientation, self.body, lowered, turn)
 
 
-def _physical_urdf(robot: Robot) -> str:
-    """Return the URDF as physics needs it: no visuals, no invented kilograms, wheels of their real size."""
+def _physical_urdf(robot: Robot, visuals: bool) -> str:
+    """Return the URDF as physics needs it: no invented kilograms, and wheels of their real size."""
     urdf = Urdf(robot.urdf_xml)
     for link in urdf.links.values():
         for visual in link.findall("visual"):
-            link.remove(visual)
+            if not (visuals and _locate_mesh(visual, robot)):
+                link.remove(visual)
         if link.find("inertial") is None:
             link.append(ET.fromstring(NO_MASS))
     if robot.base:
         _resize_wheels(urdf, robot, robot.base.wheel_radius)
     return urdf.xml
+
+
+def _locate_mesh(shape: ET.Element, robot: Robot) -> bool:
+    """Make a shape's mesh path absolute. Return False if the file is not at hand."""
+    mesh = shape.find("geometry/mesh")
+    if mesh is None:
+        return True
+    if robot.folder is None:
+        return False
+    path = (robot.folder / robot.urdf).parent / mesh.get("filename", "")
+    mesh.set("filename", str(path))
+    return path.is_file()
 
 
 def _resize_wheels(urdf: Urdf, robot: Robot, radius: float) -> None:
