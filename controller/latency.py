@@ -15,6 +15,7 @@ import numpy as np
 
 from controller.clock import Schedule, SystemClock
 from controller.controller import Controller, Emulated
+from controller.foreign import ForeignNetwork, load_network
 from controller.policy import Policy
 from controller.process import Child
 from controller.realtime import Rights, enter_realtime
@@ -84,9 +85,13 @@ def measure_latency(
     budget_us: float = 1000.0,
     on_progress: Callable[[float], object] = lambda share: None,
 ) -> LatencyReport:
-    """Time the production loop in shadow, so that no motor is written to. Without a robot, time inference."""
-    policy = policy if isinstance(policy, Policy) else Policy(policy)
-    trained = policy.description.robot
+    """Time the production loop in shadow, so that no motor is written to.
+
+    Without a robot only inference is timed, and `policy` may be any feed-forward ONNX file.
+    """
+    load = load_network if robot is None else Policy
+    network = policy if isinstance(policy, Policy) else load(policy)
+    trained = network.description.robot if isinstance(network, Policy) else None
     if rate_hz is None:
         rate_hz = trained.rate_hz if trained else 1000.0
     if not 2 <= rate_hz <= MAX_RATE_HZ:
@@ -95,8 +100,8 @@ def measure_latency(
         seconds = max(5.0, 1.02 * FEWEST_TICKS / rate_hz)
     if not 0 < seconds < math.inf:
         raise Refusal(f"--seconds must be a finite time above 0, not {seconds}")
-    if robot is None:
-        columns, rights = _time_inference(policy, rate_hz, seconds, on_progress)
+    if robot is None or isinstance(network, ForeignNetwork):
+        columns, rights = _time_inference(network, rate_hz, seconds, on_progress)
         return judge(columns, rate_hz, budget_us, rights)
     parts: dict[str, list[Array]] = {name: [np.zeros(0)] for name in COLUMNS}
 
@@ -106,7 +111,7 @@ def measure_latency(
 
     robot = load_robot(robot, trained_on=trained)
     controller = Controller(
-        policy,
+        network,
         robot,
         port,
         random_goals=True,
@@ -172,11 +177,11 @@ def describe_host() -> str:
 
 
 def _time_inference(
-    policy: Policy, rate_hz: float, seconds: float, on_progress: Callable[[float], object]
+    network: Policy | ForeignNetwork, rate_hz: float, seconds: float, on_progress: Callable[[float], object]
 ) -> tuple[dict[str, Array], Rights]:
     child, started = Child(f"{__name__}:_serve_inference", "timing"), time.monotonic()
     try:
-        child.send((policy.content, rate_hz, math.ceil(rate_hz * seconds)))
+        child.send((network, rate_hz, math.ceil(rate_hz * seconds)))
         while not child.connection.poll(0.25):
             on_progress((time.monotonic() - started) / seconds)
         timed: tuple[dict[str, Array], Rights] = child.receive()
@@ -186,16 +191,17 @@ def _time_inference(
 
 
 def _serve_inference(connection: "Connection[Any, Any]") -> None:
-    content, rate_hz, slots = connection.recv()
-    policy, clock, timings = Policy(content), SystemClock(), np.zeros((slots, 4))
-    observations = np.array(policy.description.check_observations, dtype=np.float32)
+    network, rate_hz, slots = connection.recv()
+    clock, timings = SystemClock(), np.zeros((slots, 4))
+    if isinstance(network, Policy):
+        network.observation[:] = network.description.check_observations[0]
+    infer = network.infer if isinstance(network, Policy) else network.prepare()
     rights = enter_realtime()
-    schedule = Schedule(clock, rate_hz, policy.infer)
+    schedule = Schedule(clock, rate_hz, infer)
     while schedule.slot < slots - 1 and not connection.poll():
-        policy.observation[:] = observations[schedule.ticks % len(observations)]
         schedule.wait()
         started = clock.now()
-        policy.infer()
+        infer()
         took = clock.now() - started
         timings[schedule.ticks - 1] = schedule.woke_at, schedule.slot, took / 1000, schedule.lateness / 1000
     names = ("time_ns", "slot", "inference_us", "lateness_us")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ class Policy:
         self.content = (
             source if isinstance(source, bytes) else read_limited(Path(source), MAX_POLICY_MB, "policy")
         )
-        self._session = self._open()
+        self._session = open_session(self.content, self.name)
         self.description = self._describe()
         self.observation = np.zeros(len(self.description.observations), dtype=np.float32)
         self.action = np.zeros(len(self.description.actions), dtype=np.float32)
@@ -61,23 +62,6 @@ class Policy:
     def sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
 
-    def _open(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        try:
-            return onnxruntime.InferenceSession(self.content, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors share no narrower base class
-            if "IR version" in str(error):
-                raise Refusal(
-                    f"{self.name} has a newer ONNX IR version than onnxruntime reads: upgrade it"
-                ) from None
-            raise Refusal(
-                f"{self.name} is cut short, damaged or not an ONNX file: copy or export it again"
-            ) from None
-
     def _describe(self) -> PolicyDescription:
         try:
             data = dict(json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY]))
@@ -106,3 +90,25 @@ class Policy:
             raise Refusal(
                 f"{self.name} fails its own check vectors, so it is damaged: copy or export it again"
             )
+
+
+def open_session(source: bytes | str, name: str) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    try:
+        return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base class
+        if "IR version" in str(error):
+            raise Refusal(f"{name} has a newer ONNX IR version than onnxruntime reads: upgrade it") from None
+        raise Refusal(
+            f"{name} is cut short, damaged or not an ONNX file that onnxruntime can load: "
+            f"copy or export it again. onnxruntime says: {reason_of(error)}"
+        ) from None
+
+
+def reason_of(error: Exception) -> str:
+    """Return onnxruntime's message on one line, without its status code."""
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))[-300:]
