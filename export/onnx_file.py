@@ -1,5 +1,6 @@
 """Building the ONNX file, and proving that it equals the actor before it is written."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ IR_VERSION, OPSET = 8, 17
 TOLERANCE = 1e-5
 """Of each action's half-range, on real observations. Extreme ones get ten times as much."""
 CHECK_VECTORS = 8
+COMPARED = 1024
+"""How many observations to check a policy on."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ def checked_policy(actor: Actor, subject: Subject, observations: Array) -> tuple
         raise Fault("the actor's weights are not finite, so nothing was written: train again")
     policy = Policy(serialise(actor, subject, observations[:CHECK_VECTORS]))
     half_range = (subject.high - subject.low) / 2
-    errors = [np.abs(policy(inputs) - actor(inputs)) for inputs in (observations, _extremes(observations))]
+    extremes = _extremes(observations, clipped=actor.observation_clip <= OBSERVATION_CLIP)
+    errors = [np.abs(policy(inputs) - actor(inputs)) for inputs in (observations, extremes)]
     for error, tolerance in zip(errors, (TOLERANCE, 10 * TOLERANCE), strict=True):
         # float32 cannot resolve a narrow range that lies far from zero any better than this.
         if not (error <= tolerance * half_range + np.spacing(np.abs(subject.high).astype(np.float32))).all():
@@ -94,28 +98,35 @@ def _network(actor: Actor) -> tuple[list[NodeProto], list[TensorProto]]:
             helper.make_node(operator, [source, *operands], [f"{operator}_{len(nodes)}"], **attributes)
         )
 
+    def clip(name: str, bound: float) -> None:
+        if bound < math.inf:
+            then("Clip", {f"{name}_least": -bound, f"{name}_most": bound})
+
     then("Sub", {"observation_mean": actor.mean.numpy()})
     then("Mul", {"observation_inverse_deviation": actor.inverse_deviation.numpy()})
-    then("Clip", {"observation_least": -OBSERVATION_CLIP, "observation_most": OBSERVATION_CLIP})
+    clip("observation", actor.observation_clip)
     for index, (weight, bias) in enumerate(actor.layers):
         then("Gemm", {f"weight_{index}": weight.numpy(), f"bias_{index}": bias.numpy()}, transB=1)
         if index == len(actor.layers) - 1:
+            clip("output", actor.output_clip)
             then("Tanh", {})
-        elif actor.activation == "relu":
-            then("Relu", {})
-        else:
+        elif actor.activation == "silu":
             then("Sigmoid", {})
             then("Mul", {})
             nodes[-1].input.append(nodes[-2].input[0])
+        else:
+            then(actor.activation.title().replace("_", ""), {})
     then("Mul", {"action_scale": actor.action_scale.numpy()})
     then("Add", {"action_centre": actor.centre.numpy()})
     nodes[-1].output[0] = OUTPUT
     return nodes, constants
 
 
-def _extremes(observations: Array) -> Array:
-    """Zeros, and real observations scaled from next to nothing to far beyond any sensor."""
+def _extremes(observations: Array, clipped: bool) -> Array:
+    """Zeros, and real observations scaled from next to nothing to far beyond any sensor.
+
+    Without a tight clip, rounding grows with the input, and huge inputs would compare nothing else.
+    """
+    factors = (0, 1e-30, -1, 10, -1e3, 1e6, 1e30) if clipped else (0, 1e-30, -1, 3)
     sample = observations[:64].astype(float)
-    return np.concatenate(
-        [(sample * factor).clip(-1e30, 1e30) for factor in (0, 1e-30, -1, 10, -1e3, 1e6, 1e30)]
-    )
+    return np.concatenate([(sample * factor).clip(-1e30, 1e30) for factor in factors])

@@ -38,7 +38,9 @@ def stored_subject(robot: Robot | None, env: str | None) -> Robot | str:
     """Return what a run or policy was trained on, unless making it would import code that the file names."""
     if robot:
         return robot
-    if env is None or ":" in env:
+    if env is None:
+        raise Refusal("it does not say what it was trained on: pass --env, or export it with --robot")
+    if ":" in env:
         raise Refusal(f"it was trained on {env!r}, and code is never loaded on a file's word: pass --env")
     return env
 

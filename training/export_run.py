@@ -1,4 +1,4 @@
-"""From a run folder to a policy file."""
+"""From a run folder, or a Stable-Baselines3 zip, to a policy file."""
 
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -8,12 +8,12 @@ import numpy as np
 
 from controller.files import replacing
 from controller.policy import Policy
-from export.onnx_file import Subject, checked_policy
+from controller.robot import Robot
+from export.onnx_file import COMPARED, Subject, checked_policy
+from export.sb3 import convert_sb3
 from firmware_bridge.errors import Refusal
 from training.agent import learning_mode
 from training.run_folder import RunFolder, Snapshot
-
-COMPARED = 1024
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,30 @@ class ExportResult:
     policy: str
     sha256: str
     max_error: float
-    """The largest difference from torch on real observations, in the action's units."""
+    """The largest difference from torch on typical observations, in the action's units."""
 
 
-def export_policy(run: str | Path, out: str | Path, snapshot: Snapshot = "best") -> ExportResult:
-    """Write a run's actor as one ONNX file, once it has been checked against torch."""
+def export_policy(
+    run: str | Path,
+    out: str | Path,
+    snapshot: Snapshot = "best",
+    *,
+    robot: Robot | str | Path | None = None,
+    normalizer: str | Path | None = None,
+) -> ExportResult:
+    """Write an actor as one ONNX file, once it has been checked against torch.
+
+    `run` is a run folder or a Stable-Baselines3 zip. A zip holds neither joints nor normalisation, so
+    `robot` and `normalizer`, a file from VecNormalize.save, supply them.
+    """
     if Path(out).exists() and Path(out).suffix.lower() != ".onnx":
         raise Refusal(f"{out} exists and is not an .onnx file: choose another name")
-    policy, max_error = _convert(run, snapshot)
+    if Path(run).is_file() or (Path(run).suffix.lower() == ".zip" and not Path(run).is_dir()):
+        policy, max_error = convert_sb3(Path(run), robot, normalizer)
+    elif robot or normalizer:
+        raise Refusal(f"--robot and --normalizer are for a Stable-Baselines3 zip, and {run} is not a file")
+    else:
+        policy, max_error = _convert(run, snapshot)
     with replacing(Path(out)) as file:
         file.write(policy.content)
     return ExportResult(str(out), policy.sha256, max_error)

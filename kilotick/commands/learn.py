@@ -81,18 +81,35 @@ def eval_(
 
 
 def export(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[
+        Path,
+        typer.Argument(
+            metavar="RUN|SB3.zip", help="A run folder, or a Stable-Baselines3 TD3, DDPG or SAC model."
+        ),
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="POLICY", help="The ONNX file to write.")],
+    robot: Annotated[
+        str | None, typer.Option(help="For a zip: the robot file or preset that it was trained on.")
+    ] = None,
+    normalizer: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For a zip: what VecNormalize.save wrote.")
+    ] = None,
     last: Annotated[bool, typer.Option("--last", help="Export the last snapshot, not the best.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a run's actor as one self-describing ONNX file."""
+    """Write a trained actor as one self-describing ONNX file."""
     with reporting(as_json) as report:
-        result = kilotick.export_policy(run, out, "last" if last else "best")
-        report(
-            result,
-            f"Wrote {out}. On real observations it differs from torch by {result.max_error:.1e} at most.",
+        result = kilotick.export_policy(
+            run, out, "last" if last else "best", robot=robot, normalizer=normalizer
         )
+        lines = [
+            f"Wrote {out}. On typical observations it differs from torch by {result.max_error:.1e} at most."
+        ]
+        if run.is_file() and not normalizer:
+            lines.append("It normalises nothing. If you trained with VecNormalize, add --normalizer.")
+        if run.is_file() and not robot:
+            lines.append("It names no robot, so `run` will refuse it. To deploy it, add --robot.")
+        report(result, "\n".join(lines))
 
 
 def inspect(policy: PolicyArgument, as_json: Json = False) -> None:

@@ -76,9 +76,12 @@ def described(policy: Policy) -> str:
     description = policy.description
     robot, origin = description.robot, description.provenance
     sizes = (len(description.observations), *description.hidden, len(description.actions))
+    trainer = f"kilotick {origin.get('kilotick')}"
+    if "stable_baselines3" in origin:
+        trainer = f"Stable-Baselines3 {origin['stable_baselines3']} ({origin.get('algorithm')})"
     lines = [
         f"{policy.name}: a {'-'.join(map(str, sizes))} network, sha256 {policy.sha256[:16]}",
-        f"Trained for {origin.get('steps')} steps by kilotick {origin.get('kilotick')}",
+        f"Trained for {origin.get('steps')} steps by {trainer}",
     ]
     if evaluation := origin.get("evaluation"):
         lines.append(f"In simulation: {scores(evaluation['mean_return'], evaluation['success_rate'])}")
@@ -90,7 +93,7 @@ def described(policy: Policy) -> str:
                 f"  {joint.name:28}{joint.servo}, {joint.mode} mode, {joint.max_speed:g} rad/s{span}"
             )
     else:
-        lines.append(f"Environment {description.env}")
+        lines.append(f"Environment {description.env or 'unknown'}")
     lines += ["", "Input `observation`: float32 (batch, n), raw. The graph normalises it"]
     lines += [
         f"  {index:<4}{signal.name:32}{signal.unit}" for index, signal in enumerate(description.observations)

@@ -68,6 +68,7 @@ def test_a_graph_that_differs_from_torch_only_at_extremes_is_caught(exported, mo
     broken = replace(exported[0], layers=[(w * torch.nan, b) for w, b in exported[0].layers])
     with pytest.raises(kilotick.Fault, match="not finite"):
         onnx_file.checked_policy(broken, subject, observations)
-    monkeypatch.setattr(onnx_file, "OBSERVATION_CLIP", 5.0)
+    build = onnx_file._network
+    monkeypatch.setattr(onnx_file, "_network", lambda actor: build(replace(actor, observation_clip=5.0)))
     with pytest.raises(kilotick.Fault, match="differs from torch"):
         onnx_file.checked_policy(exported[0], subject, observations)
