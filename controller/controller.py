@@ -63,6 +63,7 @@ class RunResult:
     ticks: int
     missed: int
     stale: int
+    saturated: float
     dropped_rows: int
     episodes: int
     success_rate: float | None
@@ -207,7 +208,7 @@ class Controller:
                     self._hear(rows)
             summary, dropped = self._child.receive()
         except Exception as error:
-            summary, dropped = Summary(self.status.ticks, self.status.missed, 0, str(error)), 0
+            summary, dropped = Summary(self.status.ticks, self.status.missed, 0, 0.0, str(error)), 0
         self._release()
         self._result = RunResult(
             **asdict(summary),

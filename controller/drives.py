@@ -119,7 +119,7 @@ class Drives:
             driver.cut(motor)
         except (Fault, Refusal) as failure:
             return f"{motor} runs away: {failure}"
-        return f"{motor} ran away from its hold, so its torque is off: check the motor's wiring"
+        return f"{motor} ran away, so its torque is off: check the motor's wiring"
 
     def _joined(self, parts: list[Array]) -> Array:
         return np.concatenate(parts, axis=-1)[..., self._joint_order]

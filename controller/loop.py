@@ -16,7 +16,7 @@ from controller.guard import Guard
 from controller.policy import Policy
 from controller.robot import Robot
 from controller.rows import Ending, row_type, state_of
-from controller.stop import Approach, Braking, runs_away
+from controller.stop import Approach, Braking
 from controller.tasks import Task, make_task
 from controller.watch import Freshness, Overruns, Tracking, TrackingFault
 from firmware_bridge.errors import Fault, Refusal
@@ -46,6 +46,8 @@ class Summary:
     ticks: int
     missed: int
     stale: int
+    saturated: float
+    """The share of the policy's ticks in which the guard changed its command."""
     stopped_by: str | None
     """The first fault, followed by any motor that did not confirm the stop."""
 
@@ -63,6 +65,9 @@ class Witness:
     def beat(self, slow_work: bool = False) -> None:
         """The loop is alive. After `slow_work` the next beat may be long in coming."""
 
+    def listen(self) -> None:
+        """A tick is about to decide. This is the moment to pass on a stop or a new goal."""
+
     def record(self, row: bytes) -> None:
         """One tick's row, sent after its command."""
 
@@ -79,7 +84,7 @@ class Loop:
         self._row = np.zeros(1, tick_type(self.task))
         self._at_rest = np.zeros(len(robot.joints))
         self._stop_asked = False
-        self._inference_ns = self._read_at = 0
+        self._inference_ns = self._read_at = self._decided = self._clamped = 0
         self._fresh_replies: list[bytes] | None = None
         self._schedule = Schedule(clock, robot.rate_hz, self._rehearse)
         self._sent_in_slot = self._schedule.slot
@@ -158,17 +163,22 @@ class Loop:
         schedule, orders, episodes = self._schedule, self._orders, self.episodes
         last_slot = math.inf if orders.seconds is None else orders.seconds * self._robot.rate_hz - 1
         polled_at = self._clock.now()
-        tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(polled_at)
+        tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(self._robot)
         approach = Approach(self._robot, self.guard)
-        while not (self._stop_asked or schedule.slot >= last_slot or episodes.finished == orders.episodes):
+        while schedule.slot < last_slot and episodes.finished != orders.episodes:
             self._wait()
+            self._witness.listen()
             self._sense()
+            if self._stop_asked:
+                return
             if approach.ticks_left and episodes.active and not orders.shadow:
                 self._act(approach.next())
                 self._log(False, Ending.NONE)
                 episodes.postpone(self.state)
             else:
                 self._act(self._decide(self.state))
+                self._decided += episodes.active
+                self._clamped += episodes.active and bool((self._applied != self._requested).any())
                 ending = episodes.ending(self.state)
                 self._log(episodes.active, ending)
                 episodes.advance(self.state, ending)
@@ -197,10 +207,8 @@ class Loop:
         state = self._estimate(replies) if replies else None
         self._fresh_replies = replies if state else None
         self.state = state or self.state._replace(applied=self.guard.applied)
-        if not state:
-            freshness.note_miss()
-            if freshness.expired(self._read_at):
-                raise _NoState("impossible sensor values" if replies else "no valid reply")
+        if not state and freshness.note_miss(self._read_at):
+            raise _NoState("impossible sensor values" if replies else "no valid reply")
 
     def _estimate(self, replies: list[bytes]) -> State | None:
         sample = self.drives.decode(replies)
@@ -219,7 +227,8 @@ class Loop:
         started = now()
         policy.infer()
         self._inference_ns = now() - started
-        return self.guard.limit(self.task.command(policy.action))
+        self._requested = self.task.command(policy.action)
+        return self.guard.limit(self._requested)
 
     def _rehearse(self) -> None:
         """Go through the motions on the last reply, sending and keeping nothing, to warm the caches."""
@@ -258,14 +267,14 @@ class Loop:
     def _halt(self, fault: Exception | None) -> Summary:
         complaints = [] if self._orders.shadow else self._brake_and_hold(fault)
         causes = [self._explain(fault), *complaints] if fault else complaints
-        schedule = self._schedule
-        return Summary(
-            schedule.ticks, schedule.missed, self._freshness.stale_ticks, "; ".join(causes) or None
-        )
+        counts = self._schedule.ticks, self._schedule.missed, self._freshness.stale_ticks
+        return Summary(*counts, self._clamped / max(self._decided, 1), "; ".join(causes) or None)
 
     def _brake_and_hold(self, fault: Exception | None) -> list[str]:
         """Slow down within the limits, blind if need be, then hold one pose. Nothing may cut this short."""
-        stuck = fault.joint if isinstance(fault, TrackingFault) else None
+        stuck = runaway = None
+        if isinstance(fault, TrackingFault):
+            stuck, runaway = (None, fault.joint) if fault.runs_away else (fault.joint, None)
         braking = Braking(self._robot, self.guard, stuck, self.state.position)
         ending = Ending.FAULT if fault else Ending.STOPPED
         while not braking.done:
@@ -283,8 +292,8 @@ class Loop:
             ending = Ending.NONE
         self._witness.beat(slow_work=True)
         complaints = self.drives.hold(self.guard.setpoint)
-        if stuck is not None and runs_away(self._robot, self.drives, self._clock, stuck):
-            complaints.append(self.drives.cut(stuck))
+        if runaway is not None:
+            complaints.append(self.drives.cut(runaway))
         return complaints
 
     def _explain(self, fault: Exception) -> str:

@@ -87,7 +87,6 @@ class _Switchboard(Witness):
         self.guardian.note(row)
         self._status.send(row)
         logged = not self._logger or self._logger.sender.send(row)
-        self._listen()
         if not logged and self._plan.robot.safety.require_log:
             raise Fault("the log has stopped taking rows")
 
@@ -98,7 +97,7 @@ class _Switchboard(Witness):
         self._status.close()
         self._connection.send((summary, self._logger.sender.dropped if self._logger else 0))
 
-    def _listen(self) -> None:
+    def listen(self) -> None:
         # The bound keeps a flood of goals from using up the tick.
         for _ in range(MESSAGES_A_TICK):
             if not (events := self._inbox.poll(0)):

@@ -1,14 +1,9 @@
 """Scripted motions that go through the guard: coming to rest, and creeping to the start pose."""
 
-from contextlib import suppress
-
 import numpy as np
 
-from controller.clock import Clock
-from controller.drives import Drives
 from controller.guard import Guard
 from controller.robot import Robot
-from firmware_bridge.errors import Fault
 from firmware_bridge.motors import Array
 
 SETTLE_S = 0.1
@@ -35,15 +30,6 @@ class Braking:
         self._ticks_left -= 1
         self.done = self._ticks_left <= 0 or not (applied * self._ramped).any()
         return applied
-
-
-def runs_away(robot: Robot, drives: Drives, clock: Clock, joint: int) -> bool:
-    """Say whether a joint that is held still turns fast, as one whose motor is wired backwards does."""
-    clock.sleep_until(clock.now() + round(SETTLE_S * 1e9))
-    with suppress(Fault):
-        if replies := drives.exchange(clock.now() + round(SETTLE_S * 1e9)):
-            return bool(abs(drives.decode(replies)[1, joint]) > robot.joints[joint].max_speed / 2)
-    return False
 
 
 class Approach:

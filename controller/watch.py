@@ -1,9 +1,12 @@
 """Signs, across ticks, that the robot is no longer doing what the loop believes."""
 
+from collections import deque
+
 import numpy as np
 
 from controller.body import State
 from controller.clock import Schedule
+from controller.guard import SERVO_LAG_S
 from controller.robot import Robot
 from firmware_bridge.errors import Fault
 from firmware_bridge.motors import Array
@@ -13,9 +16,11 @@ SPEED_MARGIN = 2.0
 JUMP_MARGIN = 0.05
 STALL_SPEED_SHARE = 0.2
 STALL_PROGRESS = 0.01
-RUNAWAY_SPEED_SHARE = 1.4
+RUNAWAY_SPEED_SHARE = 1.3
 RANGE_MARGIN = 0.15
-OVERRUN_WINDOW_NS = 750_000_000
+PROOF_S = 0.5
+"""A joint that has been driven this long without a fault is wired the right way round."""
+OVERRUN_WINDOW_S = 0.75
 
 
 class Freshness:
@@ -29,12 +34,15 @@ class Freshness:
         self._leeway = np.array(
             [self._top_speed, self._top_speed, [10 * model.stall_torque for model in models]]
         )
-        self._misses = 0
+        self._misses, self._given_up = 0, False
         self.stale_ticks = 0
         self.note_fresh(position, now)
 
     def prepare(self, now: int) -> None:
         self._leeway[0] = self._top_speed * ((now - self._fresh_at) * 1e-9) + JUMP_MARGIN
+        if self._given_up:
+            # While the robot is being stopped, a false value could come to look like travel.
+            self._leeway[0] = -1
 
     def believable(self, sample: Array) -> bool:
         """NaN fails the comparison too."""
@@ -43,80 +51,115 @@ class Freshness:
     def note_fresh(self, position: Array, now: int) -> None:
         self._expected[0], self._fresh_at, self._misses = position, now, 0
 
-    def note_miss(self) -> None:
+    def note_miss(self, now: int) -> bool:
+        """Return whether the robot has now been blind for too long."""
         self._misses += 1
         self.stale_ticks += 1
+        # Counting misses as well keeps one lost reply after a stall of the host from being a fault.
+        self._given_up = self._misses >= 3 and self.age(now) >= self._limit
+        return self._given_up
 
     def age(self, now: int) -> int:
         return now - self._fresh_at if self._misses else 0
 
-    def expired(self, now: int) -> bool:
-        # Counting misses as well keeps one lost reply after a stall of the host from being a fault.
-        return self._misses >= 3 and self.age(now) >= self._limit
-
 
 class TrackingFault(Fault):
-    """A joint does not follow. Its goal should return to where it is, or it would lunge once freed."""
+    """A joint does not follow. If it `runs_away`, holding it would only drive it further."""
 
-    def __init__(self, message: str, joint: int) -> None:
+    def __init__(self, message: str, joint: int, runs_away: bool) -> None:
         super().__init__(message)
-        self.joint = joint
+        self.joint, self.runs_away = joint, runs_away
 
 
 class Tracking:
-    """Notices a joint that is blocked, runs backwards or has a frozen sensor."""
+    """Notices a joint that is blocked, overloaded, wired backwards or has a frozen sensor."""
 
     def __init__(self, robot: Robot, state: State, now: int) -> None:
+        period = robot.period_s
         self._names, self._largest_error = robot.joint_names, robot.safety.tracking_error
-        moving = STALL_SPEED_SHARE * np.array([joint.max_speed for joint in robot.joints])
-        self._moving = np.where(robot.in_mode("torque"), np.inf, moving)
-        self._patience = (robot.safety.stall_s + max(robot.period_s - 0.02, 0) * 2) * 1e9
         self._lower, self._upper = robot.position_limits
-        self._runaway = RUNAWAY_SPEED_SHARE * np.array([joint.max_speed for joint in robot.joints])
-        self._unclamped = ~robot.in_mode("position")
-        self._direction = np.zeros(len(moving))
+        self._max_speed = np.array([joint.max_speed for joint in robot.joints])
+        self._positioned, self._torqued = robot.in_mode("position"), robot.in_mode("torque")
+        self._all_positioned = bool(self._positioned.all())
+        self._moving = np.where(self._torqued, np.inf, STALL_SPEED_SHARE * self._max_speed)
+        self._patience = (robot.safety.stall_s + 2 * max(period - 0.02, 0) - period / 2) * 1e9
+        self._direction = np.zeros(len(self._names))
         self._mark = state.position
-        self._progressed_at = np.full(len(moving), now)
+        self._progressed_at = np.full(len(self._names), now)
+        lag = 2 * SERVO_LAG_S * np.array([joint.max_acceleration for joint in robot.joints])
+        self._largest_slip = np.minimum(0.3 * self._max_speed + lag, RUNAWAY_SPEED_SHARE * self._max_speed)
+        # A wheel may be switched off on less evidence, because nothing falls.
+        self._fleeing_speed = self._max_speed * (0.1 if robot.base else 0.5)
+        self._ticks_to_prove = np.where(self._torqued, 0, PROOF_S / period)
 
     def check(self, state: State, setpoint: Array, now: int) -> None:
+        if complaint := self._stalled(state, now) or self._astray(state, setpoint) or self._outside(state):
+            joint, what = complaint
+            velocity = state.velocity[joint]
+            pull = (setpoint - state.position if self._positioned[joint] else state.applied - state.velocity)[
+                joint
+            ]
+            # A shove looks the same and must not cost a joint its torque, but bad wiring shows at once.
+            fleeing = pull * velocity < 0 and abs(velocity) > self._fleeing_speed[joint]
+            raise TrackingFault(
+                f"{self._names[joint]} {what}", joint, fleeing and self._ticks_to_prove[joint] > 0
+            )
+
+    def _stalled(self, state: State, now: int) -> tuple[int, str] | None:
         direction = np.sign(state.applied) * (np.abs(state.applied) > self._moving)
         progress = (state.position - self._mark) * direction
         fine = (direction == 0) | (direction != self._direction) | (progress > STALL_PROGRESS)
         # A joint that is still coasting the other way takes its mark along, but earns no time by it.
         self._mark = np.where(fine | (progress < 0), state.position, self._mark)
         self._progressed_at[fine], self._direction = now, direction
-        stalled = int(self._progressed_at.argmin())
-        if now - self._progressed_at[stalled] > self._patience:
-            cause = "it is blocked, runs backwards or its sensor is frozen"
-            raise TrackingFault(f"{self._names[stalled]} does not follow its commands: {cause}", stalled)
-        error = np.abs(setpoint - state.position)
-        if error[worst := int(error.argmax())] > self._largest_error:
-            raise TrackingFault(f"{self._names[worst]} is {error[worst]:.2f} rad from its goal", worst)
-        if self._unclamped.any():
-            self._check_measured_limits(state)
+        self._ticks_to_prove -= np.abs(direction)
+        joint = int(self._progressed_at.argmin())
+        if now - self._progressed_at[joint] > self._patience:
+            return (
+                joint,
+                "does not follow its commands: it is blocked, runs backwards or its sensor is frozen",
+            )
+        return None
 
-    def _check_measured_limits(self, state: State) -> None:
-        """No position goal bounds these joints, so their measurements have to."""
-        outside = np.maximum(self._lower - state.position, state.position - self._upper) > RANGE_MARGIN
-        for joint in np.flatnonzero(self._unclamped & (outside | (np.abs(state.velocity) > self._runaway))):
-            motion = f"{state.position[joint]:.2f} rad, {state.velocity[joint]:.2f} rad/s"
-            raise TrackingFault(f"{self._names[joint]} is beyond its limits ({motion})", int(joint))
+    def _astray(self, state: State, setpoint: Array) -> tuple[int, str] | None:
+        error = np.abs(setpoint - state.position)
+        if error[joint := int(error.argmax())] > self._largest_error:
+            return joint, f"is {error[joint]:.2f} rad from its goal"
+        slip = np.abs(state.velocity - state.applied) / self._largest_slip * (self._ticks_to_prove > 0)
+        if slip[joint := int(slip.argmax())] > 1:
+            return joint, "runs against its commands"
+        return None
+
+    def _outside(self, state: State) -> tuple[int, str] | None:
+        """No goal position bounds a joint in another mode, so its measurements have to."""
+        if self._all_positioned:
+            return None
+        beyond = np.maximum(self._lower - state.position, state.position - self._upper) > RANGE_MARGIN
+        beyond |= np.abs(state.velocity) > RUNAWAY_SPEED_SHARE * self._max_speed
+        for joint in np.flatnonzero(beyond & ~self._positioned).tolist():
+            return (
+                joint,
+                f"is beyond its limits ({state.position[joint]:.2f} rad, {state.velocity[joint]:.2f} rad/s)",
+            )
+        return None
 
 
 class Overruns:
     """One stall is survivable. Missing slots again and again means that the rate cannot be held."""
 
-    def __init__(self, now: int) -> None:
-        self._window_start = now
-        self._ticks = self._overruns = self._missed = 0
+    def __init__(self, robot: Robot) -> None:
+        self._window_s = max(OVERRUN_WINDOW_S, 30 * robot.period_s)
+        self._times: deque[int] = deque(maxlen=max(5, round(self._window_s * robot.rate_hz / 10)))
+        self._missed = 0
 
     def check(self, schedule: Schedule) -> None:
-        self._ticks += 1
-        self._overruns += schedule.missed > self._missed
-        self._missed = schedule.missed
-        if self._overruns >= 5 and self._overruns * 10 * schedule.period > OVERRUN_WINDOW_NS:
-            raise Fault(
-                f"the loop cannot hold its rate: {self._overruns} of the last {self._ticks} ticks overran"
-            )
-        if schedule.woke_at - self._window_start > OVERRUN_WINDOW_NS:
-            self._window_start, self._ticks, self._overruns = schedule.woke_at, 0, 0
+        if schedule.missed > self._missed:
+            self._missed = schedule.missed
+            self._times.append(schedule.woke_at)
+            if (
+                len(self._times) == self._times.maxlen
+                and self._times[-1] - self._times[0] < self._window_s * 1e9
+            ):
+                raise Fault(
+                    f"the loop cannot hold its rate: {len(self._times)} overruns in {self._window_s:g} s"
+                )

@@ -41,6 +41,8 @@ class Driver(ABC):
     ids: ClassVar[range]
     models: ClassVar[tuple[ServoModel, ...]]
     has_watchdog: ClassVar[bool] = True
+    polls_alarms: ClassVar[bool] = False
+    """True where an alarm shows only in `check_health`, and not in every reply."""
     round_trips: ClassVar[float] = 2
     """How long the busiest tick keeps the bus, in round trips of a state request."""
 
@@ -67,6 +69,11 @@ class Driver(ABC):
     def cycle_seconds(cls, motors: Sequence[Motor], baud: int) -> float:
         """Return the least time for which the busiest tick occupies the bus."""
         return wire_seconds(cls.cycle_bytes(motors), baud)
+
+    @classmethod
+    def wrap_angle(cls, motor: Motor) -> float | None:
+        """Return the shaft angle at which a turning motor's position counter wraps, for `hil` to cross."""
+        return None
 
     @classmethod
     def scan(cls, link: Link) -> list[Found]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from controller.log_reader import Log as Log
     from controller.log_reader import read_log as read_log
     from controller.policy import Policy as Policy
+    from controller.replay import replay as replay
     from controller.robot import Robot as Robot
     from controller.robot_file import load_robot as load_robot
     from controller.rows import Ending as Ending
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from sim.emulator import Emulator as Emulator
     from sim.environment import make_env as make_env
     from sim.evaluation import evaluate as evaluate
+    from sim.hil.campaign import run_hil as run_hil
     from training.export_run import export_policy as export_policy
     from training.export_run import load_run as load_run
     from training.trainer import train as train
@@ -61,6 +63,8 @@ _HOMES = {
     "make_env": "sim.environment",
     "measure_latency": "controller.latency",
     "read_log": "controller.log_reader",
+    "replay": "controller.replay",
+    "run_hil": "sim.hil.campaign",
     "train": "training.trainer",
 }
 

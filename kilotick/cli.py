@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kilotick.commands import bringup, demo, learn, operate, robots
+from kilotick.commands import bringup, demo, learn, operate, robots, verify
 from kilotick.imports import InstallError, check_unshadowed, explained
 
 app = typer.Typer(
@@ -28,6 +28,8 @@ for command in (
     bringup.doctor,
     operate.run,
     operate.latency,
+    verify.hil,
+    verify.replay,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

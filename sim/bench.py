@@ -1,5 +1,6 @@
 """Emulated devices on their wires, moved by the plant. Time is passed in, so it may be real or virtual."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -11,9 +12,11 @@ from controller.tasks import make_task
 from firmware_bridge.device import Shaft
 from firmware_bridge.motors import Array
 from firmware_bridge.registry import driver_class
+from sim.bullet import bullet
 from sim.plant import MODE_CODES, Plant
 from sim.trace import Recorder
 from sim.wire import Wire
+from sim.world import GRAVITY
 
 TRUTH_EVERY_NS = 5_000_000
 TRUTH_KEPT = 12_000
@@ -34,6 +37,7 @@ class Bench:
         self.plant.reset(0, rest_pose(robot) if start is None else start, self._random, randomise=False)
         self.propped = [True] * len(self.shafts)
         self._blocked = [False] * len(self.shafts)
+        self._braked = [joint.brake for joint in robot.joints]
         self._lock_joints()
         self._measure()
         self.wires = []
@@ -83,6 +87,11 @@ class Bench:
         self._lock_joints()
         self._measure()
 
+    def tilt(self, angle: float) -> None:
+        """Put the floor on a slope that rises along x."""
+        gravity = -GRAVITY * math.sin(angle), 0, -GRAVITY * math.cos(angle)
+        bullet.setGravity(*gravity, physicsClientId=self.plant.worlds[0].client)
+
     def _heard(self, wire: Wire, now: int) -> None:
         if self.recorder:
             self.recorder.heard += [now] * (wire is self.wires[0])
@@ -101,11 +110,14 @@ class Bench:
             self.recorder.changes.append((now, goals, modes > 0, by_host))
         if any(self.propped):
             self.propped = [was and not mode for was, mode in zip(self.propped, modes.tolist(), strict=True)]
-            self._lock_joints()
             self.plant.skip_delay(0)
+            self._lock_joints()
+        elif any(self._braked):
+            self._lock_joints()
 
     def _lock_joints(self) -> None:
-        self.plant.worlds[0].prop_up([any(pair) for pair in zip(self.propped, self._blocked, strict=True)])
+        closed = [brake and not shaft.mode for brake, shaft in zip(self._braked, self.shafts, strict=True)]
+        self.plant.worlds[0].prop_up(list(map(any, zip(self.propped, self._blocked, closed, strict=True))))
 
     def _measure(self) -> None:
         measured = self.plant.measure()[:, 0]

@@ -103,6 +103,10 @@ class NativeDriver(Driver):
             if not joint.faults & codec.SILENT
         ]
 
+    @classmethod
+    def wrap_angle(cls, motor: Motor) -> float:
+        return WRAP / 2
+
     def release(self) -> None:
         self._armed = False
         if any(drive.mode for drive in self._drives(Kind.RELEASE, Refusal)[1]):

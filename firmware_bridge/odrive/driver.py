@@ -25,6 +25,7 @@ _SEPARATOR = codec.read("axis0.error")
 
 class OdriveDriver(Driver):
     device = OdriveDevice
+    polls_alarms = True
     models = tuple(family.model for family in firmware.FAMILIES.values())
     bauds = (115_200, 230_400, 460_800, 921_600)
     ids = range(2)

@@ -81,6 +81,10 @@ class ServoKeeper(Driver):
             self._check(motor, content)
             survey.check_servo(self.table, motor, content)
 
+    @classmethod
+    def wrap_angle(cls, motor: Motor) -> float:
+        return cls.position_span * motor.model.position_step / (2 if cls.position_span > 2**16 else 1)
+
     def release(self) -> None:
         self._require(self.table.TORQUE_ENABLE, dict.fromkeys(self._ids, 0), "torque off")
 

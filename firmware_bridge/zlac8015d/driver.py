@@ -83,6 +83,10 @@ class Zlac8015dDriver(Driver):
                     found.append(Found(joint_id, board.MODEL.name, values[0] / 100, (celsius ^ 128) - 128))
         return found
 
+    @classmethod
+    def wrap_angle(cls, motor: Motor) -> float:
+        return 2**31 * math.tau / (motor.counts_per_turn or 1) / motor.gear_ratio
+
     def release(self) -> None:
         for _ in range(TRIES):
             self._client.write(board.CONTROL, board.STOP)
