@@ -52,9 +52,9 @@ class Schedule:
         """Go on where another process's schedule left off."""
         self._start, self.slot, self._next_slot, self.ticks = start, slot, slot + 1, ticks
 
-    def wait(self) -> None:
+    def wait(self, rehearse: bool = True) -> None:
         clock, deadline = self._clock, self.next_deadline
-        if self.period >= COLD_PERIOD_NS and clock.now() < deadline - REHEARSAL_NS:
+        if rehearse and self.period >= COLD_PERIOD_NS and clock.now() < deadline - REHEARSAL_NS:
             clock.sleep_until(deadline - REHEARSAL_NS)
             self._rehearse()
             clock.sleep_until(deadline, REHEARSAL_NS)

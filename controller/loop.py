@@ -166,7 +166,8 @@ class Loop:
         tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(self._robot)
         approach = Approach(self._robot, self.guard)
         while schedule.slot < last_slot and episodes.finished != orders.episodes:
-            self._wait()
+            schedule.wait()
+            self._witness.beat()
             self._witness.listen()
             self._sense()
             if self._stop_asked:
@@ -191,10 +192,6 @@ class Loop:
                 polled_at = schedule.woke_at
                 for driver in self.drives.drivers:
                     driver.check_health(schedule.next_deadline - schedule.period // 20)
-
-    def _wait(self) -> None:
-        self._schedule.wait()
-        self._witness.beat()
 
     def _sense(self) -> None:
         """Bring `state` up to date, or leave the last sample in it and note that it has aged."""
@@ -279,7 +276,9 @@ class Loop:
         ending = Ending.FAULT if fault else Ending.STOPPED
         while not braking.done:
             if self._sent_in_slot == self._schedule.slot:
-                self._wait()
+                # The policy may be what crashed or hung.
+                self._schedule.wait(rehearse=False)
+                self._witness.beat()
                 with suppress(Exception):
                     self._sense()
             if not self._fresh_replies:
