@@ -17,6 +17,7 @@ from firmware_bridge.motors import Array
 from sim.batch import RobotBatch
 from sim.environment import GymBatch
 from sim.pool import Pool
+from sim.showing import film, watch
 
 SLOTS = 20
 TRAINING, SELECTION, TEST = range(3)
@@ -61,22 +62,35 @@ def evaluate(
     robot: Robot | str | Path | None = None,
     env: str | None = None,
     plant: Mapping[str, float] | None = None,
+    video: str | Path | None = None,
+    gui: bool = False,
     on_progress: Callable[[int], object] = lambda finished: None,
+    on_showing: Callable[[float], object] = lambda share: None,
 ) -> Evaluation:
-    """Score a policy on randomised plants and unseen goals: by default, those of what it was trained on."""
+    """Score a policy on randomised plants and unseen goals: by default, those of what it was trained on.
+
+    Before that, `video` records the first of those episodes as a GIF, and `gui` plays them in a window.
+    """
+    if video and Path(video).suffix.lower() != ".gif":
+        raise Refusal(f"--video writes a GIF: end {video} in .gif")
+    first_seed = episode_seed(TEST, seed, 0)
     policy = policy if isinstance(policy, Policy) else Policy(policy)
     description = policy.description
     subject = load_robot(robot, trained_on=description.robot) if robot else env
     subject = subject or stored_subject(description.robot, description.env)
     if isinstance(subject, Robot):
         check_match(description, subject)
-        subject = with_plant(subject, plant)
-    elif plant:
-        raise Refusal("--plant changes a robot, and this policy is for a Gymnasium environment")
+        subject, seeds = with_plant(subject, plant), range(first_seed, first_seed + episodes)
+        if gui:
+            watch(policy, subject, seeds, on_showing)
+        if video:
+            film(policy, subject, seeds, Path(video), on_showing)
+    elif plant or video or gui:
+        raise Refusal("--plant, --video and --gui need a robot, and this is a Gymnasium environment")
     with evaluation_pool(subject, episodes) as pool:
         if len(pool.spaces().actions) != len(description.actions):
             raise Refusal(f"{env} does not take the policy's {len(description.actions)} actions")
-        return play(policy, pool, episodes, episode_seed(TEST, seed, 0), on_progress)
+        return play(policy, pool, episodes, first_seed, on_progress)
 
 
 def play(

@@ -59,14 +59,23 @@ def eval_(
     source: Annotated[Path, typer.Argument(metavar="RUN|POLICY", help="A run folder or a policy file.")],
     episodes: Annotated[int, typer.Option(min=1)] = 100,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the goals. None is seen in training.")] = 0,
-    robot: Annotated[str | None, typer.Option(help="Another robot file than the one trained on.")] = None,
+    robot: Annotated[
+        str | None, typer.Option(help="Another robot file, or the one that names your own task.")
+    ] = None,
     env: Env = None,
     plant: Plant = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE.gif", help="Record the first episodes. Needs no display.")
+    ] = None,
+    gui: Annotated[
+        bool, typer.Option("--gui", help="Play the episodes in a window, until you close it.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Score a policy in simulation, on unseen goals, by the simulator's truth."""
     from controller.validation import parse_assignments
 
+    showing = 0.5 if video or gui else 0
     with reporting(as_json) as report, progress("eval") as update:
         result = kilotick.evaluate(
             kilotick.load_run(source) if source.is_dir() else source,
@@ -75,9 +84,13 @@ def eval_(
             robot=robot,
             env=env,
             plant=parse_assignments(plant or []),
-            on_progress=lambda finished: update(finished / episodes, f"{finished} episodes"),
+            video=video,
+            gui=gui,
+            on_showing=lambda share: update(share * showing, "showing"),
+            on_progress=lambda done: update(showing + (1 - showing) * done / episodes, f"{done} episodes"),
         )
-        report(result, f"{result.episodes} episodes: {scores(result.mean_return, result.success_rate)}.")
+        line = f"{result.episodes} episodes: {scores(result.mean_return, result.success_rate)}."
+        report(result, f"{line} Wrote {video}." if video else line)
 
 
 def export(
