@@ -10,11 +10,14 @@ from kilotick.imports import load
 if TYPE_CHECKING:
     from controller.body import State as State
     from controller.controller import Controller as Controller
+    from controller.convert import write_csv as write_csv
+    from controller.convert import write_npz as write_npz
     from controller.latency import measure_latency as measure_latency
     from controller.log_reader import Log as Log
     from controller.log_reader import read_log as read_log
     from controller.policy import Policy as Policy
     from controller.replay import replay as replay
+    from controller.report.page import write_report as write_report
     from controller.robot import Robot as Robot
     from controller.robot_file import load_robot as load_robot
     from controller.rows import Ending as Ending
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from sim.environment import make_env as make_env
     from sim.evaluation import evaluate as evaluate
     from sim.hil.campaign import run_hil as run_hil
+    from sim.minari_dataset import write_minari as write_minari
     from training.export_run import export_policy as export_policy
     from training.export_run import load_run as load_run
     from training.trainer import train as train
@@ -66,6 +70,10 @@ _HOMES = {
     "replay": "controller.replay",
     "run_hil": "sim.hil.campaign",
     "train": "training.trainer",
+    "write_csv": "controller.convert",
+    "write_minari": "sim.minari_dataset",
+    "write_npz": "controller.convert",
+    "write_report": "controller.report.page",
 }
 
 

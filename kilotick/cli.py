@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kilotick.commands import bringup, demo, learn, operate, robots, verify
+from kilotick.commands import bringup, demo, learn, logs, operate, robots, verify
 from kilotick.imports import InstallError, check_unshadowed, explained
 
 app = typer.Typer(
@@ -30,6 +30,8 @@ for command in (
     operate.latency,
     verify.hil,
     verify.replay,
+    logs.report,
+    logs.convert,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

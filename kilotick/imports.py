@@ -12,11 +12,16 @@ PACKAGES = ("firmware_bridge", "controller", "sim", "export", "training")
 EXTRAS = {
     "pybullet": "sim",
     "gymnasium": "sim",
+    "matplotlib": "sim",
+    "PIL": "sim",
+    "minari": "minari",
     "torch": "train",
     "onnx": "train",
     "tensorboard": "train",
     "threadpoolctl": "train",
 }
+NEEDS = {"export": "train", "training": "train", "sim.minari_dataset": "minari"}
+"""Packages and modules whose extra brings more than the first library that they would miss."""
 
 
 class InstallError(ImportError):
@@ -39,7 +44,7 @@ def explained(extra: str | None = None) -> Iterator[None]:
 def load(module: str) -> ModuleType:
     package = module.partition(".")[0]
     check_unshadowed(package)
-    with explained("train" if package in ("export", "training") else None):
+    with explained(NEEDS.get(module) or NEEDS.get(package)):
         return import_module(module)
 
 

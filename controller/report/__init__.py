@@ -1,0 +1,1 @@
+"""A log as one page of figures and tables."""
