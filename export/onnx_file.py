@@ -35,7 +35,9 @@ class Subject:
     provenance: dict[str, Any]
 
 
-def checked_policy(actor: Actor, subject: Subject, observations: Array) -> tuple[Policy, float]:
+def checked_policy(
+    actor: Actor, subject: Subject, observations: Array, tolerance: float = TOLERANCE
+) -> tuple[Policy, float]:
     """Return the actor as a policy, with its largest difference from torch on `observations`.
 
     Raise Fault unless onnxruntime agrees with torch on those and on extremes of them.
@@ -46,9 +48,9 @@ def checked_policy(actor: Actor, subject: Subject, observations: Array) -> tuple
     half_range = (subject.high - subject.low) / 2
     extremes = _extremes(observations, clipped=actor.observation_clip <= OBSERVATION_CLIP)
     errors = [np.abs(policy(inputs) - actor(inputs)) for inputs in (observations, extremes)]
-    for error, tolerance in zip(errors, (TOLERANCE, 10 * TOLERANCE), strict=True):
+    for error, allowed in zip(errors, (tolerance, 10 * tolerance), strict=True):
         # float32 cannot resolve a narrow range that lies far from zero any better than this.
-        if not (error <= tolerance * half_range + np.spacing(np.abs(subject.high).astype(np.float32))).all():
+        if not (error <= allowed * half_range + np.spacing(np.abs(subject.high).astype(np.float32))).all():
             raise Fault(f"onnxruntime differs from torch by {error.max():.2g}, so nothing was written")
     return policy, float(errors[0].max())
 

@@ -15,6 +15,9 @@ from export.onnx_file import COMPARED, Subject, checked_policy
 from export.sb3_files import Model, Normalizer, read_model, read_normalizer
 from firmware_bridge.errors import Refusal
 
+TOLERANCE = 1e-3
+"""Of each action's half-range. In a wide network with large weights, rounding alone passes 1e-4."""
+
 
 def convert_sb3(
     path: Path, robot: Robot | str | Path | None, normalizer: str | Path | None
@@ -42,9 +45,8 @@ def convert_sb3(
         },
     )
     likely = np.random.default_rng(0).normal(scaling.mean, scaling.deviation, (COMPARED, size))
-    return checked_policy(
-        _actor(model, scaling), subject, likely.clip(*model.observation_bounds).astype("f4")
-    )
+    observations = likely.clip(*model.observation_bounds).astype(np.float32)
+    return checked_policy(_actor(model, scaling), subject, observations, TOLERANCE)
 
 
 def _actor(model: Model, scaling: Normalizer) -> Actor:

@@ -142,6 +142,14 @@ def test_a_mean_that_float32_cannot_hold_costs_no_accuracy(export):
     assert bare(export(model, env), observations) == pytest.approx(predicted, abs=1e-5)
 
 
+def test_the_rounding_of_a_wide_network_with_large_weights_is_no_fault(export):
+    model = build(net_arch=[400, 300])
+    for weights in model.actor.parameters():
+        weights.data *= 10
+    observations = np.random.default_rng(0).normal(0, 1, (500, 4)).astype("f4")
+    assert bare(export(model), observations) == pytest.approx(model.predict(observations)[0], abs=1e-3)
+
+
 def test_a_model_trained_on_make_env_drives_the_emulated_robot(export):
     robot = preset("agv")
     model = build(SAC, kilotick.make_env(robot))
