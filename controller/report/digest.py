@@ -12,6 +12,7 @@ from controller.score import Score
 from firmware_bridge.motors import Array
 
 STRETCHES = 600
+PATH_POINTS = 5000
 TIMINGS = ("inference", "compute", "bus", "lateness")
 TIMING_EDGES_US = np.geomspace(0.1, 1e9, 2315)
 """1 % apart."""
@@ -63,6 +64,7 @@ class Digest:
     def __init__(self, view: LogView, on_progress: Callable[[float], object] = lambda share: None) -> None:
         self.view, ticks, joints = view, view.log.ticks, len(view.task.robot.joints)
         self.stride = math.ceil(len(ticks) / STRETCHES)
+        self.path_stride = math.ceil(len(ticks) / PATH_POINTS)
         stretches = math.ceil(len(ticks) / self.stride)
         self.has_place = goal_is_pose(view.task)
         self.score = Score(view.task, None)
@@ -84,9 +86,10 @@ class Digest:
         return self.view.seconds(rows), values
 
     def outline(self, name: str) -> Rows:
-        """Return the rows in which any entry of a pose or goal is at an extreme."""
-        points = [self.series[name].points(series) for series in range(3)]
-        kept: Rows = self.view.log.ticks[np.unique(np.concatenate([r[~np.isnan(v)] for r, v in points]))]
+        """Return evenly spaced rows, and those in which any entry of a pose or goal is at an extreme."""
+        ticks, points = self.view.log.ticks, [self.series[name].points(series) for series in range(3)]
+        extremes = [rows[~np.isnan(values)] for rows, values in points]
+        kept: Rows = ticks[np.union1d(np.arange(0, len(ticks), self.path_stride), np.concatenate(extremes))]
         return kept
 
     def _add(self, block: slice) -> None:

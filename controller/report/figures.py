@@ -54,9 +54,11 @@ def path(digest: Digest) -> Figure:
     robot = digest.view.task.robot
     views = {"From above": 1} if robot.base else {"From above": 1, "From the side": 2}
     figure, panels = _panels(1, len(views), 4.4, timed=False)
-    pose = digest.outline("pose")["pose"]
-    goals = np.unique(digest.outline("goal")["goal"][:, :3], axis=0) if digest.has_place else np.zeros((0, 3))
-    style = "-" if digest.stride * robot.period_s <= LONGEST_CHORD_S else "."
+    pose, goals = digest.outline("pose")["pose"], np.zeros((0, 3))
+    if digest.has_place:
+        rows = digest.outline("goal")
+        goals = np.unique(rows["goal"][rows["acting"] == 1, :3], axis=0)
+    style = "-" if digest.path_stride * robot.period_s <= LONGEST_CHORD_S else "."
     few = len(goals) <= 100
     for panel, (title, up) in zip(panels, views.items(), strict=True):
         panel.plot(pose[:, 0], pose[:, up], style, color=MEASURED, markersize=2, label="measured")
