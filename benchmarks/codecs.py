@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from controller.rewire import rewired
 from controller.robot_file import load_robot
 from firmware_bridge.device import Device, Shaft
 from firmware_bridge.driver import Driver
 from firmware_bridge.link import wire_seconds
 from firmware_bridge.motors import Motor
 from firmware_bridge.registry import BUILT_IN, driver_class
-from sim.rewire import rewired
 
 TICKS = 2000
 FASTEST_BAUD = 1_000_000

@@ -1,6 +1,7 @@
 """Where a robot is, worked out from its joints alone, and how near that is to where it must not go."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -106,6 +107,11 @@ class WheeledBase(Body):
 
 def make_body(robot: Robot) -> Body:
     return WheeledBase(robot, robot.base) if robot.base else Arm(robot, robot.tool or "")
+
+
+def skids(urdf: Urdf, wheels: Sequence[str]) -> bool:
+    """Say whether some wheels are ahead of others, so that they must slide sideways in a turn."""
+    return bool(np.ptp([urdf.frame_of(urdf.joints[wheel].child)[0, 3] for wheel in wheels]) > 0.01)
 
 
 def relative_pose(pose: Array, frame: Array) -> Array:

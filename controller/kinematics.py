@@ -5,19 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from controller.urdf import UrdfJoint
+from controller.urdf import Mimic, UrdfJoint
 from firmware_bridge.motors import Array
+
+NUDGE = 1e-6
+SOLVER_STEPS = 25
+_IDENTITY = np.eye(3)
 
 
 class Chain:
-    """The joints from the root to the tool. Those not in `driven` stay at zero.
+    """The joints from the root to the tool. Those that are not `driven` and mimic none stay at zero.
 
     A joint's transform is linear in (sin q, cos q, q, 1), so one matrix product gives all of them. On
     arrays this small the number of NumPy calls is the whole cost.
     """
 
     def __init__(self, path: Sequence[UrdfJoint], driven: Sequence[str]) -> None:
-        moving = [joint for joint in path if joint.name in driven]
+        drives = {j.name: Mimic(j.name, 1, 0) if j.name in driven else j.mimic for j in path}
+        moving = {name: drive for name, drive in drives.items() if drive and drive.leader in driven}
         self._length = len(moving) + 1
         # Padding with identities to a power of two lets neighbours multiply in pairs.
         slots = 1 << (self._length - 1).bit_length()
@@ -29,16 +34,19 @@ class Chain:
         offset, slot = np.eye(4), 0
         for joint in path:
             offset = offset @ joint.origin
-            if joint.name not in driven:
+            if joint.name not in moving:
                 continue
-            column = driven.index(joint.name)
+            leader, multiplier, shift = moving[joint.name]
+            column = driven.index(leader)
             turning[-1, slot] = offset
             if joint.kind == "prismatic":
-                sliding[column, slot, :3, 3] = offset[:3, :3] @ joint.axis
+                sliding[column, slot, :3, 3] = offset[:3, :3] @ joint.axis * multiplier
+                turning[-1, slot, :3, 3] += offset[:3, :3] @ joint.axis * shift
             else:
                 cross = np.zeros((4, 4))
                 cross[:3, :3] = np.cross(np.eye(3), joint.axis)
-                self._angles[column, 2 * slot : 2 * slot + 2] = 1
+                self._angles[column, 2 * slot : 2 * slot + 2] = multiplier
+                self._phases[2 * slot : 2 * slot + 2] += shift
                 turning[2 * slot, slot] = offset @ cross
                 turning[2 * slot + 1, slot] = -offset @ cross @ cross
                 turning[-1, slot] += offset @ cross @ cross
@@ -46,6 +54,7 @@ class Chain:
         turning[-1, slot] = offset
         self._turning = turning.reshape(len(turning), -1)
         self._sliding = sliding.reshape(len(sliding), -1) if sliding.any() else None
+        self._nudges = NUDGE * np.eye(len(driven) + 1, len(driven), -1)
         self._shape = (slots, 4, 4)
         self._halvings = range(slots.bit_length() - 1)
 
@@ -63,8 +72,31 @@ class Chain:
             frames[..., index, :, :] = frames[..., index - 1, :, :] @ frames[..., index, :, :]
         return frames[..., :3, 3]
 
+    def slopes(self, position: Array) -> Array:
+        """Return how far the tool moves for each unit of each joint: (..., joints, 3)."""
+        tools = self.tool(position[..., None, :] + self._nudges)
+        return (tools[..., 1:, :] - tools[..., :1, :]) / NUDGE
+
+    def solve(self, goal: Array, start: Array, lower: Array, upper: Array) -> Array:
+        """Return the pose near `start` that brings the tool closest to `goal`, by damped least squares."""
+        position = start
+        for _ in range(SOLVER_STEPS):
+            error = (goal - self.tool(position))[..., None]
+            step = joint_steps(self.slopes(position), error, np.square(error).sum(-2, keepdims=True) + 1e-6)
+            position = np.clip(position + step[..., 0], lower, upper)
+        return position
+
     def _transforms(self, position: Array) -> Array:
         flat: Array = np.sin(position @ self._angles + self._phases) @ self._turning
         if self._sliding is not None:
             flat += position @ self._sliding
         return flat.reshape(position.shape[:-1] + self._shape)
+
+
+def joint_steps(slopes: Array, moves: Array, damping: Array | float) -> Array:
+    """Return small joint steps (..., joints, k) that make the tool's `moves` (..., 3, k).
+
+    `damping`, in square metres, keeps them small where the arm is stretched out and cannot comply.
+    """
+    steps: Array = slopes @ np.linalg.solve(slopes.swapaxes(-1, -2) @ slopes + damping * _IDENTITY, moves)
+    return steps

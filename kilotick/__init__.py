@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from controller.replay import replay as replay
     from controller.report.page import write_report as write_report
     from controller.robot import Robot as Robot
+    from controller.robot_check import check_robot as check_robot
     from controller.robot_file import load_robot as load_robot
     from controller.rows import Ending as Ending
     from controller.tasks.task import Task as Task
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from sim.environment import make_env as make_env
     from sim.evaluation import evaluate as evaluate
     from sim.hil.campaign import run_hil as run_hil
+    from sim.importer import import_urdf as import_urdf
     from sim.minari_dataset import write_minari as write_minari
     from training.export_run import export_policy as export_policy
     from training.export_run import load_run as load_run
@@ -60,7 +62,9 @@ _HOMES = {
     "Shaft": "firmware_bridge.device",
     "State": "controller.body",
     "Task": "controller.tasks.task",
+    "check_robot": "controller.robot_check",
     "evaluate": "sim.evaluation",
+    "import_urdf": "sim.importer",
     "load_run": "training.export_run",
     "export_policy": "training.export_run",
     "load_robot": "controller.robot_file",

@@ -18,6 +18,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     robots.init,
+    robots.check,
     learn.train,
     learn.eval_,
     learn.export,

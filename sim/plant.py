@@ -6,12 +6,16 @@ import numpy as np
 
 from controller.body import State
 from controller.robot import Robot
+from controller.urdf import Urdf
 from firmware_bridge.motors import Array, Mode
 from sim.bullet import bullet
+from sim.tyres import Tyres
 from sim.world import World
 
 LONGEST_SUBSTEP_S = 0.005
 """A third of a rotor's time constant, which keeps the back-EMF term stable."""
+METRES_PER_RADIAN = 0.05
+"""How a servo's figures carry over to a sliding joint, as through a pinion."""
 MODE_CODES: dict[Mode | None, int] = {None: 0, "position": 1, "velocity": 2, "torque": 3}
 
 
@@ -28,10 +32,15 @@ class Plant:
         self.substeps = math.ceil(robot.period_s / LONGEST_SUBSTEP_S - 1e-9)
         self.timestep = robot.period_s / self.substeps
         self.worlds = [World(robot, self.timestep, visuals, gui and not slot) for slot in range(count)]
+        self._tyres = Tyres(robot, self.worlds, self.timestep) if self.worlds[0].skids else None
         models = [joint.model for joint in robot.joints]
         self._damping = np.array([model.damping for model in models])
         self._full_drive = np.array([joint.torque_limit for joint in robot.joints])
         self._lag_limit = np.array([model.full_drive_error for model in models])
+        urdf = Urdf(robot.urdf_xml)
+        slides = np.array([urdf.joints[name].kind == "prismatic" for name in robot.joint_names])
+        self._lag_limit *= np.where(slides, METRES_PER_RADIAN, 1)
+        self._sliders = _SlidingRotors(robot, urdf, slides, count, self.timestep) if slides.any() else None
         self._stiffness = np.array([model.stall_torque for model in models]) / self._lag_limit
         self._sensor_steps = np.array([[m.position_step, m.velocity_step, m.torque_step] for m in models]).T[
             :, None
@@ -39,6 +48,10 @@ class Plant:
         self._state = np.zeros((3, count, len(models)))
         self.position, self.velocity, self.torque = self._state
         self._reference, self._gain = np.zeros_like(self.position), np.ones_like(self.position)
+        # The wheels of one side are belted or speed-controlled together, and do not fight each other.
+        sides = (robot.base.left, robot.base.right) if robot.base else ()
+        leaders = {name: side[0] for side in sides for name in side}
+        self._gain_leaders = [robot.joint_names.index(leaders.get(name, name)) for name in robot.joint_names]
         self.polarity = np.ones(len(models))
         """-1 for a motor that is wired backwards against its encoder."""
         longest_delay = (robot.plant.delay_ms + robot.randomisation.delay_ms) / 1000
@@ -60,7 +73,7 @@ class Plant:
 
         friction = plant.friction * (1 + float(stray(spread.friction)))
         self.worlds[slot].reset(position, random, spread.mass * randomise, friction)
-        self._gain[slot] = plant.gain * (1 + stray(spread.gain, position.shape))
+        self._gain[slot] = plant.gain * (1 + stray(spread.gain, position.shape))[self._gain_leaders]
         self._delay[slot] = round(
             max(plant.delay_ms + float(stray(spread.delay_ms)), 0) / 1000 / self.timestep
         )
@@ -68,6 +81,9 @@ class Plant:
         self._randoms[slot] = random
         self._state[:, slot] = self._order[slot] = self._orders_in_flight[:, slot] = 0
         self.position[slot] = self._reference[slot] = position
+        for part in (self._sliders, self._tyres):
+            if part:
+                part.reset(slot)
 
     def command(
         self, modes: np.typing.NDArray[np.integer], goals: Array, slot: int | slice = slice(None)
@@ -90,8 +106,11 @@ class Plant:
         arrived = in_flight[(self._steps - self._delay) % len(in_flight), self._slots]
         self.torque[:] = self._servo_torque(*arrived.swapaxes(0, 1))
         apply, step, measure = bullet.setJointMotorControlArray, bullet.stepSimulation, bullet.getJointStates
+        applied = self._sliders.passed_on(self.torque, self.velocity) if self._sliders else self.torque
+        if self._tyres:
+            applied = applied + self._tyres.grip(self.velocity)
         readings = []
-        for world, torques in zip(self.worlds, self.torque.tolist(), strict=True):
+        for world, torques in zip(self.worlds, applied.tolist(), strict=True):
             apply(
                 world.body, world.joints, bullet.TORQUE_CONTROL, forces=torques, physicsClientId=world.client
             )
@@ -135,3 +154,29 @@ class Plant:
         drive = np.where(looped, closed * self.polarity, torque * self._gain + back_emf)
         result: Array = np.minimum(np.maximum(drive, -self._full_drive), self._full_drive) - back_emf
         return result
+
+
+class _SlidingRotors:
+    """A sliding joint feels its rotor as mass without weight, which no PyBullet link can have.
+
+    So the force that accelerates the rotor is withheld. Solving for it with the last step's load, and not
+    its acceleration, stays stable when the rotor outweighs what the joint carries.
+    """
+
+    def __init__(self, robot: Robot, urdf: Urdf, slides: Array, count: int, timestep: float) -> None:
+        rotor = np.array([joint.model.rotor_inertia for joint in robot.joints]) * slides
+        # Too low a guess at the carried mass only delays the answer. Too high a one would ring.
+        carried = (
+            np.array([sum(map(urdf.mass, urdf.carried_by(name))) + 1e-6 for name in robot.joint_names]) / 2
+        )
+        self._withheld, self._mass_per_step = rotor / (rotor + carried), carried / timestep
+        self._force: Array = np.zeros((count, len(slides)))
+        self._velocity = self._force.copy()
+
+    def reset(self, slot: int) -> None:
+        self._force[slot] = self._velocity[slot] = 0
+
+    def passed_on(self, force: Array, velocity: Array) -> Array:
+        load = self._force - self._mass_per_step * (velocity - self._velocity)
+        self._force, self._velocity = force + self._withheld * (load - force), velocity.copy()
+        return self._force

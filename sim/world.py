@@ -1,28 +1,25 @@
 """One robot on a floor, in a PyBullet client of its own."""
 
 import tempfile
-import xml.etree.ElementTree as ET
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from controller.body import skids
 from controller.robot import Robot
-from controller.urdf import Urdf
+from controller.urdf import Mimic, Urdf
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 from sim.bullet import bullet, silenced
+from sim.physical_urdf import physical_urdf
 
 GRAVITY = 9.81
 GEARBOX_FRICTION = 0.015
 """Dry friction of a geared servo, as a share of its stall torque. An estimate."""
 CASTER_FRICTION = 0.01
 LOCKED = 1e4
-NO_MASS = (
-    '<inertial><mass value="1e-6"/>'
-    '<inertia ixx="1e-9" iyy="1e-9" izz="1e-9" ixy="0" ixz="0" iyz="0"/></inertial>'
-)
 
 
 class World:
@@ -38,9 +35,10 @@ class World:
                 deterministicOverlappingPairs=1,
                 enableFileCaching=0,
             )
-            self.floor = self._call(
-                bullet.createMultiBody, 0, self._call(bullet.createCollisionShape, bullet.GEOM_PLANE)
-            )
+            # An arm that may go below its root is mounted above the floor, not on it.
+            depth = 0 if robot.base or robot.safety.floor >= 0 else robot.safety.floor - 1
+            plane = self._call(bullet.createCollisionShape, bullet.GEOM_PLANE)
+            self.floor = self._call(bullet.createMultiBody, 0, plane, basePosition=(0, 0, depth))
             self.body = self._load(visuals or gui)
         infos = [
             self._call(bullet.getJointInfo, self.body, i)
@@ -48,6 +46,16 @@ class World:
         ]
         joint_index = {info[1].decode(): info[0] for info in infos}
         self.joints: list[int] = [joint_index[name] for name in robot.joint_names]
+        urdf = Urdf(robot.urdf_xml)
+        self.skids = bool(robot.base) and skids(urdf, robot.joint_names)
+        """If so the wheels have no friction here, and the plant's tyres must grip for them."""
+        self._followers = {
+            joint_index[name]: (robot.joint_names.index(mimic.leader), mimic)
+            for name, joint in urdf.joints.items()
+            if (mimic := joint.mimic) and mimic.leader in robot.joint_names and name not in robot.joint_names
+        }
+        for follower, (column, mimic) in self._followers.items():
+            self._gear(follower, self.joints[column], mimic)
         self._tool = next((info[0] for info in infos if info[12].decode() == robot.tool), -1)
         links = range(-1, len(infos))
         dynamics = {link: self._call(bullet.getDynamicsInfo, self.body, link) for link in links}
@@ -58,18 +66,14 @@ class World:
         self._rotors = {}
         for link, joint in zip(self.joints, robot.joints, strict=True):
             along = np.square(infos[link][13])
-            self._rotors[link] = joint.model.rotor_inertia * along / np.square(along).sum()
+            if infos[link][2] == bullet.JOINT_REVOLUTE:
+                self._rotors[link] = joint.model.rotor_inertia * along / np.square(along).sum()
         self._call(bullet.changeDynamics, self.floor, -1, lateralFriction=1.0)
         for link in links:
-            grip = CASTER_FRICTION if robot.base and link not in self.joints else 1.0
-            self._call(
-                bullet.changeDynamics,
-                self.body,
-                link,
-                lateralFriction=grip,
-                linearDamping=0,
-                angularDamping=0,
-            )
+            grip = CASTER_FRICTION if robot.base and link not in self.joints else float(not self.skids)
+            self._call(bullet.changeDynamics, self.body, link, lateralFriction=grip)
+        # In a call of its own: given a damping, PyBullet takes the whole call to be about the root link.
+        self._call(bullet.changeDynamics, self.body, -1, linearDamping=0, angularDamping=0)
         if robot.base:
             self._stand_on_floor()
         self._start = self._call(bullet.saveState)
@@ -88,12 +92,19 @@ class World:
                 self._call(
                     bullet.changeDynamics, self.body, link, mass=mass, localInertiaDiagonal=inertia.tolist()
                 )
-        for link, angle in zip(self.joints, position, strict=True):
-            self._call(bullet.resetJointState, self.body, link, angle, 0)
+        self.place(position)
         self._friction = [
             GEARBOX_FRICTION * friction * joint.model.stall_torque for joint in self._robot.joints
         ]
         self.prop_up([False] * len(self.joints))
+
+    def place(self, position: Array) -> None:
+        for link, angle in zip(self.joints, position, strict=True):
+            self._call(bullet.resetJointState, self.body, link, angle, 0)
+        for link, (column, mimic) in self._followers.items():
+            self._call(
+                bullet.resetJointState, self.body, link, mimic.multiplier * position[column] + mimic.offset, 0
+            )
 
     def prop_up(self, propped: Sequence[bool]) -> None:
         """Lock some joints, as a stand would, and leave the others with their gearbox's friction."""
@@ -111,6 +122,15 @@ class World:
         place, turn = bullet.multiplyTransforms(*centre, *self._root_from_centre)
         return [place[0], place[1], bullet.getEulerFromQuaternion(turn)[2]]
 
+    def centre_of_mass(self) -> tuple[float, Array]:
+        """Return the whole robot's mass, and where it is."""
+        masses = np.array([self._call(bullet.getDynamicsInfo, self.body, link)[0] for link in self._masses])
+        root = self._call(bullet.getBasePositionAndOrientation, self.body)
+        links = self._call(
+            bullet.getLinkStates, self.body, list(self._masses)[1:], computeForwardKinematics=1
+        )
+        return float(masses.sum()), masses @ np.array([state[0] for state in (root, *links)]) / masses.sum()
+
     def close(self) -> None:
         if self.client >= 0:
             self._call(bullet.disconnect)
@@ -122,7 +142,7 @@ class World:
     def _load(self, visuals: bool) -> int:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "robot.urdf")
-            path.write_text(_physical_urdf(self._robot, visuals), "utf-8")
+            path.write_text(physical_urdf(self._robot, visuals), "utf-8")
             flags = bullet.URDF_USE_INERTIA_FROM_FILE | bullet.URDF_USE_IMPLICIT_CYLINDER
             try:
                 return int(
@@ -133,48 +153,24 @@ class World:
                     f"PyBullet cannot load {self._robot.urdf}: check its shapes and limits"
                 ) from None
 
+    def _gear(self, follower: int, leader: int, mimic: Mimic) -> None:
+        nowhere = (0, 0, 0)
+        self._call(bullet.setJointMotorControl2, self.body, follower, bullet.VELOCITY_CONTROL, force=0)
+        gear = self._call(
+            bullet.createConstraint,
+            self.body,
+            follower,
+            self.body,
+            leader,
+            bullet.JOINT_GEAR,
+            (1, 0, 0),
+            nowhere,
+            nowhere,
+        )
+        self._call(bullet.changeConstraint, gear, gearRatio=-mimic.multiplier, maxForce=LOCKED)
+
     def _stand_on_floor(self) -> None:
         gaps = self._call(bullet.getClosestPoints, self.body, self.floor, distance=10)
         place, turn = self._call(bullet.getBasePositionAndOrientation, self.body)
         lowered = (place[0], place[1], place[2] - min(gap[8] for gap in gaps))
         self._call(bullet.resetBasePositionAndOrientation, self.body, lowered, turn)
-
-
-def _physical_urdf(robot: Robot, visuals: bool) -> str:
-    """Return the URDF as physics needs it: no invented kilograms, and wheels of their real size."""
-    urdf = Urdf(robot.urdf_xml)
-    for link in urdf.links.values():
-        for visual in link.findall("visual"):
-            if not (visuals and _locate_mesh(visual, robot)):
-                link.remove(visual)
-        if link.find("inertial") is None:
-            link.append(ET.fromstring(NO_MASS))
-    if robot.base:
-        _resize_wheels(urdf, robot, robot.base.wheel_radius)
-    return urdf.xml
-
-
-def _locate_mesh(shape: ET.Element, robot: Robot) -> bool:
-    """Make a shape's mesh path absolute. Return False if the file is not at hand."""
-    mesh = shape.find("geometry/mesh")
-    if mesh is None:
-        return True
-    if robot.folder is None:
-        return False
-    path = (robot.folder / robot.urdf).parent / mesh.get("filename", "")
-    mesh.set("filename", str(path))
-    return path.is_file()
-
-
-def _resize_wheels(urdf: Urdf, robot: Robot, radius: float) -> None:
-    """Each axle moves with its radius, so the chassis stays level and the casters lift no wheel."""
-    scale = robot.plant.wheel_radius_scale
-    for element in urdf.root.findall("joint"):
-        joint = urdf.joints[element.attrib["name"]]
-        if joint.name not in robot.joint_names:
-            continue
-        for shape in urdf.links[joint.child].iterfind("collision/geometry/*[@radius]"):
-            shape.set("radius", str(float(shape.attrib["radius"]) * scale))
-        if (origin := element.find("origin")) is not None:
-            up = urdf.frame_of(joint.parent)[2, :3]
-            origin.set("xyz", " ".join(map(str, joint.origin[:3, 3] + up * radius * (scale - 1))))

@@ -5,28 +5,35 @@ import re
 from pathlib import Path
 
 from controller.drives import check_rate_fits
+from controller.rewire import Wiring
 from controller.robot import Robot
 from controller.robot_file import parse_robot, preset_file
-from firmware_bridge.errors import Refusal
+from controller.robot_text import robot_text, write_new
 
 
 def write_preset(
-    name: str, path: Path, task: str | None = None, **values: str | float | bool | None
+    name: str,
+    path: Path,
+    task: str | None = None,
+    rate_hz: float | None = None,
+    calibrated: bool = False,
+    wiring: Wiring | None = None,
 ) -> Robot:
-    """Write a preset's commented file, with each key in `values` set wherever it stands. None keeps a key."""
+    """Write a preset's commented file. What is None stays as the preset has it."""
+    wiring = wiring or Wiring()
     text = preset_file(name, ".toml").read_text("utf-8")
-    places = {f"(?m)(?<=^{key} = )": value for key, value in values.items()} | {
-        r"(?<=\[task\]\nname = )": task
-    }
-    for place, value in places.items():
-        if value is not None:
-            text = re.sub(place + r"\S+", json.dumps(value).replace("\\", r"\\"), text)
+    text = _with(text, r"(?<=\[task\]\nname = )", task)
+    text = _with(text, "(?<=^rate_hz = )", rate_hz)
+    text = _with(text, "(?<=^calibrated = )", calibrated)
+    if wiring.changes(robot := parse_robot(text.encode(), path)):
+        text = robot_text(wiring.apply(robot), f"The {robot.name} preset on {wiring.model.name} drives.")
+    else:
+        text = _with(text, "(?<=^baud = )", wiring.baud)
     robot = parse_robot(text.encode(), path)
     check_rate_fits(robot)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise Refusal(f"{path} exists and may hold a calibration: choose another name") from None
+    write_new(path, text)
     return robot
+
+
+def _with(text: str, place: str, value: object) -> str:
+    return text if value is None else re.sub(rf"(?m){place}\S+", lambda _: json.dumps(value), text)

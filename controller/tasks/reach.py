@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from controller.body import Arm, State
+from controller.kinematics import joint_steps
 from controller.robot import Point, Robot
 from controller.tasks.task import Flags, Task, TaskSettings
 from controller.validation import NonNegative, Positive
@@ -13,6 +14,8 @@ from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
 DRAWS = 256
+GOAL_RANGE = 0.95
+"""The share of its range within which a joint can serve any goal."""
 
 
 class ReachSettings(TaskSettings):
@@ -23,10 +26,16 @@ class ReachSettings(TaskSettings):
     max_radius: Positive
     min_height: float
     min_travel: NonNegative = 0.15
+    goals_from_poses: bool = False
+    joint_errors: bool = False
 
 
 class Reach(Task):
-    """Goals fill a shell around `centre`, in front of the base (x >= 0) and above `min_height`."""
+    """Goals fill a shell around `centre`, in front of the base (x >= 0) and above `min_height`.
+
+    A tool that fills no such shell, as a planar arm's, takes `goals_from_poses`: the places in the whole
+    shell at which some pose puts it.
+    """
 
     Settings = ReachSettings
     settings: ReachSettings
@@ -43,6 +52,7 @@ class Reach(Task):
         super().__init__(robot)
         if not isinstance(self.body, Arm):
             raise Refusal('the reach task needs an arm: name its tool link with tool = "LINK"')
+        self._chain = self.body.chain
         self.goals = dict.fromkeys("xyz", "m")
         self.observations = {
             **{f"{name}.position": "rad" for name in robot.joint_names},
@@ -51,6 +61,12 @@ class Reach(Task):
             **{f"error.{axis}": "m" for axis in "xyz"},
             **{f"fine_error.{axis}": "1" for axis in "xyz"},
         }
+        if self.settings.joint_errors:
+            self.observations |= {
+                f"{name}.{kind}": "1"
+                for kind in ("error", "fine_error", "closing")
+                for name in robot.joint_names
+            }
         lower, upper = robot.position_limits
         self._middle, self._half_range = (upper + lower) / 2, (upper - lower) / 2
         self._centre = np.array(self.settings.centre)
@@ -62,7 +78,10 @@ class Reach(Task):
         error = goal - state.pose
         # The last millimetres would vanish in an input that is scaled for the whole workspace.
         fine_error = error / np.sqrt((error * error).sum(-1, keepdims=True) + self._fine_range**2)
-        return np.concatenate((state.position, state.pose, state.applied, error, fine_error), axis=-1)
+        parts = (state.position, state.pose, state.applied, error, fine_error)
+        if self.settings.joint_errors:
+            return np.concatenate((*parts, *self._joint_errors(state.position, error, fine_error)), axis=-1)
+        return np.concatenate(parts, axis=-1)
 
     def reward(self, before: State, action: Array, after: State, goal: Array) -> Array:
         effort = np.square(action / self.action_high).mean(-1)
@@ -106,6 +125,25 @@ class Reach(Task):
                 f"{limits.max_radius} m from {list(limits.centre)}, x >= 0, z >= {limits.min_height}, "
                 "and inside safety.workspace"
             )
+        if self.settings.goals_from_poses:
+            starts = self._poses(np.random.default_rng(0))
+            nearest = self._chain.tool(self._chain.solve(goal, starts, *self.robot.position_limits))
+            gap = np.linalg.norm(nearest - goal, axis=-1).min()
+            if gap > self.settings.tolerance / 2:
+                raise Refusal(f"goal {goal.tolist()} is {gap:.3f} m from anywhere that the tool can go")
+
+    def _joint_errors(self, position: Array, error: Array, fine_error: Array) -> tuple[Array, Array, Array]:
+        """Return the steps that would undo each error, and how fast each joint closes in on the goal.
+
+        Over a wide range the way a joint moves the tool flips again and again, which is slow to learn.
+        """
+        reach, slopes = self.settings.max_radius, self._chain.slopes(position)
+        # A joint near its stop is given less of the work.
+        offset = ((position - self._middle) / self._half_range)[..., None]
+        freedom = np.sqrt(np.maximum(1.1 - np.square(offset * offset), 0.1))
+        moves = np.stack((error, fine_error * (reach / 4)), axis=-1)
+        steps = np.tanh(freedom * joint_steps(slopes * freedom, moves, (reach / 10) ** 2))
+        return steps[..., 0], steps[..., 1], (slopes @ fine_error[..., None])[..., 0] / reach
 
     def _remaining(self, state: State, goal: Array) -> Array:
         """The logarithm pays as much for halving a small distance as a large one."""
@@ -116,9 +154,19 @@ class Reach(Task):
         return remaining
 
     def _candidates(self, random: np.random.Generator) -> Array:
-        points = self._centre + self.settings.max_radius * random.uniform(-1, 1, (DRAWS, 3))
+        if self.settings.goals_from_poses:
+            points = self._chain.tool(self._poses(random))
+        else:
+            points = self._centre + self.settings.max_radius * random.uniform(-1, 1, (DRAWS, 3))
         covered: Array = points[self._covers(points)]
         return covered
+
+    def _poses(self, random: np.random.Generator) -> Array:
+        poses = self._middle + GOAL_RANGE * self._half_range * random.uniform(
+            -1, 1, (DRAWS, len(self._middle))
+        )
+        clear: Array = poses[self.body.clearances(poses, poses, np.zeros(3)).min(-1) > 0]
+        return clear
 
     def _covers(self, goal: Array) -> Flags:
         limits = self.settings
@@ -126,5 +174,7 @@ class Reach(Task):
         covered = (radius >= limits.min_radius) & (radius <= limits.max_radius)
         if workspace := self.robot.safety.workspace:
             covered &= ((goal >= workspace[0]) & (goal <= workspace[1])).all(-1)
-        inside: Flags = covered & (goal[..., 0] >= 0) & (goal[..., 2] >= limits.min_height)
+        inside: Flags = (
+            covered & ((goal[..., 0] >= 0) | limits.goals_from_poses) & (goal[..., 2] >= limits.min_height)
+        )
         return inside

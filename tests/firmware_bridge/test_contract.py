@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from controller.loop import Orders
+from controller.rewire import rewired
 from controller.robot_file import changed, parse_robot
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.registry import BUILT_IN, driver_class
-from sim.rewire import rewired
 from tests.firmware_bridge.driver_support import Host
 from tests.support import constant_policy
 

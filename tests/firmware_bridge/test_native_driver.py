@@ -8,6 +8,7 @@ import pytest
 
 from controller.drives import Drives, check_rate_fits
 from controller.loop import Orders
+from controller.rewire import rewired
 from firmware_bridge.device import Shaft
 from firmware_bridge.driver import Found
 from firmware_bridge.errors import Fault, Refusal
@@ -16,7 +17,6 @@ from firmware_bridge.native import codec
 from firmware_bridge.native.codec import ONE, Kind, Limits, Phase
 from firmware_bridge.native.device import NativeDevice
 from firmware_bridge.native.driver import MODEL, NativeDriver
-from sim.rewire import rewired
 from sim.virtual import VirtualClock, VirtualLink, VirtualRig
 from sim.wire import Wire
 from tests.support import constant_policy, preset

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from controller.loop import Orders
+from controller.rewire import rewired
 from controller.robot_file import changed
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.odrive import codec, firmware
-from sim.rewire import rewired
 from tests.firmware_bridge.driver_support import Host
 from tests.support import constant_policy, preset
 

@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
+from controller.rewire import rewired
 from controller.robot_file import changed
 from controller.tasks import make_task
-from sim.rewire import rewired
 from tests.support import constant_policy, preset
 
 WIRINGS = {

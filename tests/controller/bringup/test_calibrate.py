@@ -11,12 +11,12 @@ from controller.bringup.directions import direction
 from controller.bringup.mounting import urdf_stops
 from controller.loop import Orders
 from controller.presets import write_preset
+from controller.rewire import rewired
 from controller.robot_file import load_robot
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.feetech import table
 from sim.bench import Bench
 from sim.bullet import bullet
-from sim.rewire import rewired
 from sim.virtual import VirtualRig
 from tests.support import constant_policy, preset
 

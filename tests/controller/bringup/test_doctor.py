@@ -6,11 +6,11 @@ from controller.bringup import doctor
 from controller.bringup.doctor import diagnose
 from controller.loop import Orders
 from controller.realtime import Rights
+from controller.rewire import rewired
 from controller.robot_file import changed
 from firmware_bridge.errors import Refusal
 from firmware_bridge.feetech import table as feetech
 from firmware_bridge.registry import BUILT_IN
-from sim.rewire import rewired
 from sim.virtual import VirtualRig
 from tests.firmware_bridge.servo_support import Rig
 from tests.support import constant_policy, preset

@@ -1,9 +1,9 @@
 import pytest
 
 from controller.bringup.scan import candidates, scan
+from controller.rewire import rewired
 from firmware_bridge.errors import Refusal
 from firmware_bridge.registry import BUILT_IN
-from sim.rewire import rewired
 from sim.virtual import VirtualRig
 
 

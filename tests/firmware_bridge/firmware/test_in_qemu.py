@@ -15,10 +15,10 @@ import pytest
 import tomlkit
 
 from controller.log_reader import read_log
+from controller.rewire import rewired
 from firmware_bridge.link import SerialLink
 from firmware_bridge.native.codec import ONE, POSITION, VELOCITY, Phase
 from firmware_bridge.native.driver import NativeDriver
-from sim.rewire import rewired
 from tests.firmware_bridge.firmware.tools import FIRMWARE, SOURCES, STRICT, build, require
 from tests.support import command, constant_policy, kilotick, preset
 
