@@ -63,18 +63,16 @@ class Wiring:
     def apply(self, robot: Robot) -> Robot:
         """Without a baud rate, take the usual one, or the next that leaves half of each tick free."""
         protocol, servo = self._protocol or self.model.protocol, self.model.name
+        driver = driver_class(protocol)
+        usual = next((baud for baud in USUAL_BAUDS if baud in driver.bauds), min(driver.bauds))
         try:
-            wired = rewired(robot, protocol, servo, self.baud, self.brakes)
+            for baud in [self.baud] if self.baud else sorted(b for b in driver.bauds if b >= usual):
+                wired = rewired(robot, protocol, servo, baud, self.brakes)
+                if driver.cycle_seconds(wired.motors_on(wired.buses[0]), baud) <= robot.period_s / 2:
+                    break
         except Refusal as refusal:
             raise Refusal(str(refusal).replace("set brake = true", "pass --brakes")) from None
-        if self.baud:
-            return wired
-        driver, motors = driver_class(protocol), wired.motors_on(wired.buses[0])
-        usual = next((baud for baud in USUAL_BAUDS if baud in driver.bauds), 0)
-        roomy = [
-            b for b in driver.bauds if b >= usual and driver.cycle_seconds(motors, b) <= robot.period_s / 2
-        ]
-        return rewired(robot, protocol, servo, min(roomy, default=None), self.brakes)
+        return wired
 
     @property
     def _protocol(self) -> str | None:

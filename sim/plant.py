@@ -171,12 +171,13 @@ class _SlidingRotors:
         )
         self._withheld, self._mass_per_step = rotor / (rotor + carried), carried / timestep
         self._force: Array = np.zeros((count, len(slides)))
-        self._velocity = self._force.copy()
+        self._velocity: Array = self._force.copy()
 
     def reset(self, slot: int) -> None:
         self._force[slot] = self._velocity[slot] = 0
 
     def passed_on(self, force: Array, velocity: Array) -> Array:
         load = self._force - self._mass_per_step * (velocity - self._velocity)
-        self._force, self._velocity = force + self._withheld * (load - force), velocity.copy()
-        return self._force
+        passed: Array = force + self._withheld * (load - force)
+        self._force, self._velocity = passed, velocity.copy()
+        return passed

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from controller.robot import Robot
-from controller.urdf import MOVING, Urdf
+from controller.urdf import MOVING, Urdf, UrdfJoint
 from firmware_bridge.errors import Refusal
 from sim.importer.draft import Draft, rounded
 from sim.importer.workspace import Survey
 
-GRIPPER = re.compile(r"grip|finger|jaw|claw|knuckle", re.IGNORECASE)
+FINGER = re.compile(r"finger|jaw|claw|knuckle", re.IGNORECASE)
 TOOL = re.compile(r"tcp|tool|tip|grasp|effector|(\b|_)eef?(\b|_)", re.IGNORECASE)
 JOINT_SPEED = 1.5
 TOOL_SPEED = 1.6
@@ -34,7 +34,7 @@ def describe_arm(draft: Draft, tool: str | None) -> Robot:
     length = _length(draft.urdf, tool)
     turning_speed = min(JOINT_SPEED, TOOL_SPEED / length)
     speeds = draft.speeds({n: SLIDING_SPEED if _slides(draft.urdf, n) else turning_speed for n in names})
-    joints = [
+    joints: list[dict[str, Any]] = [
         {"name": name, "max_speed": speed, "max_acceleration": rounded(speed / SECONDS_TO_SPEED)}
         | _range(draft, name)
         for name, speed in speeds.items()
@@ -71,7 +71,7 @@ def describe_arm(draft: Draft, tool: str | None) -> Robot:
 def find_tool(urdf: Urdf) -> str:
     """Take the link behind the most joints, short of a gripper's. Name, then distance, settles a tie."""
     chains = {link: urdf.moving_above(link) for link in urdf.links}
-    chains = {link: chain for link, chain in chains.items() if not any(GRIPPER.search(j.name) for j in chain)}
+    chains = {link: chain for link, chain in chains.items() if not any(map(_grips, chain))}
     longest = max(map(len, chains.values()))
     ends = [link for link, chain in chains.items() if len(chain) == longest]
     if not longest:
@@ -150,6 +150,11 @@ def _range(draft: Draft, name: str) -> dict[str, Any]:
         "lower": math.ceil(lower * 1e6 - 1e-3) / 1e6,
         "upper": math.floor(upper * 1e6 + 1e-3) / 1e6,
     }
+
+
+def _grips(joint: UrdfJoint) -> bool:
+    """A link named gripper is often the whole hand, which the wrist turns."""
+    return "grip" in joint.name.lower() or bool(FINGER.search(f"{joint.name} {joint.child}"))
 
 
 def _slides(urdf: Urdf, name: str) -> bool:

@@ -21,7 +21,8 @@ TRIAL_GOALS = 900
 STARTS = 12
 REACH_SHARE = 0.9
 """At full stretch an arm can no longer move outward."""
-THINNEST_SHELL = 0.15
+THINNEST_SHELL, SMALLEST_SHELL = 0.2, 0.75
+"""Shares of the reach. A lesser shell would leave out most of what the arm can do."""
 FLOOR_MARGIN = 0.025
 TOUCH = 0.001
 """In metres. Asked for links within 0 m of each other, PyBullet finds none."""
@@ -100,7 +101,8 @@ class Survey:
             goals = goals[goals[:, 2] >= min_height][:TRIAL_GOALS]
             radii = np.linalg.norm(goals - centre, axis=-1)
             inner, outer = _longest_run(radii, self._reachable(goals, floor, tolerance))
-            if outer - inner >= THINNEST_SHELL * reach or (from_poses and outer):
+            worthwhile = outer - inner >= THINNEST_SHELL * reach and outer >= SMALLEST_SHELL * reach
+            if worthwhile or (from_poses and outer):
                 # The samples bound the shell only so finely.
                 trim = -0.001 if from_poses else 0.01 * reach
                 return {
