@@ -3,13 +3,17 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test soak lint bench
 
 demo: $(VENV)/train.installed
 	$(BIN)/kilotick demo $(PRESET)
 
-test: $(VENV)/dev.installed
-	$(BIN)/pytest
+test: $(VENV)/dev.installed $(VENV)/oldest
+	$(BIN)/pytest $(addprefix --cov=controller.,guard loop stop watch)
+
+# Every real-time fault row on every bus, then ten minutes under load at each rate. About 40 minutes.
+soak: $(VENV)/dev.installed
+	$(BIN)/pytest -m matrix
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -22,6 +26,12 @@ bench: $(VENV)/bench.installed
 
 $(VENV)/%.installed: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[$*]"
+	touch $@
+
+# The oldest onnxruntime that setup.cfg admits, for the test that exported files load in it.
+$(VENV)/oldest: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@ \
+		$$(sed -n 's/ *onnxruntime>=/onnxruntime==/p' setup.cfg)
 	touch $@
 
 $(BIN)/python:

@@ -14,27 +14,19 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 import kilotick
+from benchmarks.policies import retimed
 from controller.process import Child
-from controller.robot_file import changed
 from sim.hil.process_rows import resident_kb
-
-
-def retimed(policy: kilotick.Policy, rate_hz: float) -> kilotick.Policy:
-    """Relabel a policy with another rate. Its actions are speeds, so they keep their meaning."""
-    robot = changed(policy.description.robot, "--rate", rate_hz=rate_hz)
-    model = onnx.load_from_string(policy.content)
-    model.metadata_props[0].value = policy.description.model_copy(update={"robot": robot}).model_dump_json()
-    return kilotick.Policy(model.SerializeToString())
 
 
 def start_cyclictest(rate_hz: float, seconds: float) -> subprocess.Popen | None:
     if not shutil.which("cyclictest"):
         return None
     # On the loop's core, and above it, so that it measures the machine and not the loop.
-    words = f"-q -m -p 52 -a {max(os.sched_getaffinity(0))} -i {1e6 / rate_hz:.0f} -D {seconds:.0f} --default-system"
+    core, interval = max(os.sched_getaffinity(0)), 1e6 / rate_hz
+    words = f"-q -m -p 52 -a {core} -i {interval:.0f} -D {seconds:.0f} --default-system"
     return subprocess.Popen(["cyclictest", *words.split()], stdout=subprocess.PIPE, text=True)
 
 

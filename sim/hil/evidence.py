@@ -100,8 +100,11 @@ class Evidence:
             len(heard) and np.abs(recent).max() > self._robot.joints[0].max_speed / 2, "the robot stopped"
         )
 
-    def within_limits(self, first_tick_at: float) -> None:
-        """Require every goal that the host sent to keep to the position, speed and acceleration limits."""
+    def within_limits(self, first_tick_at: float, lossy: bool = False) -> None:
+        """Require every goal that the host sent to keep to the position, speed and acceleration limits.
+
+        Unless the line was `lossy`, a slot without a new goal means that the old one was sent again.
+        """
         robot, trace, period = self._robot, self.trace, self._robot.period_s
         # Once a motor has acted alone, its goal is no longer the host's doing.
         running = trace.changed_at >= first_tick_at
@@ -111,6 +114,9 @@ class Evidence:
         slots, goals = slots[last_in_slot], trace.goals[sent][last_in_slot]
         if len(slots) < 3:
             return
+        if not lossy:
+            every_slot = np.arange(slots[0], slots[-1] + (3 if sent[-1] else 1))
+            slots, goals = every_slot, goals[np.searchsorted(slots, every_slot, "right") - 1]
         require(np.isfinite(goals).all(), "a goal was not finite")
         lower, upper = robot.position_limits
         inside = (goals >= lower - self._steps) & (goals <= upper + self._steps)

@@ -22,7 +22,7 @@ def _lose(trial: Trial, share: float) -> str:
     def begin() -> None:
         trial.wire.on_request = trial.wire.on_reply = maybe
 
-    ends_at = trial.now + 6
+    ends_at, trial.lossy = trial.now + 6, True
     run = trial.run(begin, seconds=6)
     reused = run.rows[1:][
         (run.rows["position"][1:] == run.rows["position"][:-1]).all(1) & (run.rows["age_us"][1:] > 0)

@@ -38,7 +38,7 @@ class LiveTrial:
         self.application.send((policy, self.robot, self.emulator.ports, self._log, seconds, blocked_console))
         self.pids |= self.application.receive()
         # A handle cannot come to mean another process, as the number of a dead one can.
-        self._handles = {name: os.pidfd_open(pid) for name, pid in self.pids.items()}
+        self._handles = {name: os.pidfd_open(pid) for name, pid in self.pids.items() if pid}
         give_up_at = time.monotonic() + PATIENCE_S
         while abs(self.emulator.truth().velocity[0]) < 0.9 * self.setup.speed:
             require(time.monotonic() < give_up_at, "the sweep never reached full speed")
@@ -51,8 +51,8 @@ class LiveTrial:
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._handles[name], number)
 
-    def result(self, patience_s: float = PATIENCE_S) -> RunResult:
-        require(self.application.connection.poll(patience_s), "the host hung")
+    def result(self) -> RunResult:
+        require(self.application.connection.poll(PATIENCE_S), "the host hung")
         result: RunResult = self.application.receive()
         return result
 

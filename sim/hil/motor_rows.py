@@ -18,6 +18,7 @@ LAST = -1
 
 def silent_motor(setup: Setup) -> str:
     trial = Trial(setup)
+    trial.lossy = True
     trial.run("silent-motor", LAST)
     robot = trial.robot
     # Where one board drives both, the first joint falls silent too, and only its watchdog is left.

@@ -31,6 +31,8 @@ class Trial:
         self.rig = VirtualRig(self.robot, self.bench)
         self.clock, self.wire = self.rig.clock, self.bench.wire_of(0)[0]
         self.random = np.random.default_rng(setup.seed)
+        self.lossy = False
+        """Set where the fault keeps some goals from arriving."""
         self.renew_policy()
 
     def __del__(self) -> None:
@@ -94,7 +96,7 @@ class Trial:
     def expect_stop(self, within: float, naming: str = "", beyond_reach: bool = False) -> str:
         evidence = self.settle()
         seen = evidence.stopped(self.fault_at, within, HOLD_S, beyond_reach)
-        evidence.within_limits(self.first_tick_at)
+        evidence.within_limits(self.first_tick_at, self.lossy)
         cause = self.outcome.summary.stopped_by
         require(cause and naming in cause, f"the cause was given as {cause!r}")
         return seen
@@ -103,7 +105,7 @@ class Trial:
         evidence, summary = self.settle(), self.outcome.summary
         evidence.kept_going(self.planned_end)
         require(not summary.stopped_by, f"the run ended with: {summary.stopped_by}")
-        evidence.within_limits(self.first_tick_at)
+        evidence.within_limits(self.first_tick_at, self.lossy)
         evidence.samples_were_true(self.outcome.rows)
         evidence.holding(HOLD_S)
         return f"no stop; {summary.stale} of {summary.ticks} ticks stale"

@@ -1,5 +1,10 @@
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from importlib.metadata import requires
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -40,6 +45,16 @@ def test_e2_the_file_is_whole_and_of_an_old_enough_version(exported):
     assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (8, [("", 17)])
     assert not any(tensor.external_data for tensor in model.graph.initializer)
     assert [path.name for path in exported[1].parent.iterdir()] == ["policy.onnx"]
+
+
+def test_e2_the_oldest_admitted_onnxruntime_runs_it(exported):
+    oldest = Path(sys.prefix, "oldest")
+    if not oldest.exists():
+        pytest.skip("`make test` installs the oldest onnxruntime")
+    script = "import sys, kilotick, onnxruntime as o; kilotick.Policy(sys.argv[1])([0, 500, 7]); print(o.__version__)"
+    environment = os.environ | {"PYTHONPATH": str(oldest)}
+    version = subprocess.check_output([sys.executable, "-c", script, exported[1]], env=environment, text=True)
+    assert f"onnxruntime>={version.strip()}" in requires("kilotick")
 
 
 def test_the_learnt_scale_is_exported_exactly(exported):
