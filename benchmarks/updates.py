@@ -1,4 +1,4 @@
-"""TD3 updates a second at equal work: ReLU, two critics, batch 256, delay 2, 27 inputs and 7 actions."""
+"""TD3 updates a second at equal work: ReLU, two critics, batch 256, delay 2, 23 inputs and 7 actions."""
 
 import statistics
 import time
@@ -54,7 +54,7 @@ def peer(hidden: tuple[int, ...], data: tuple, threads: int) -> Callable[[], Non
 def measure(hidden: tuple[int, ...]) -> dict[str, float]:
     """The contenders take turns, and the peer gets the better of one and two threads."""
     random = np.random.default_rng(0)
-    data = tuple(random.uniform(-1, 1, shape) for shape in ((ROWS, 27), (ROWS, 7), ROWS, (ROWS, 27)))
+    data = tuple(random.uniform(-1, 1, shape) for shape in ((ROWS, 23), (ROWS, 7), ROWS, (ROWS, 23)))
     contenders = [ours(hidden, data), peer(hidden, data, 1), peer(hidden, data, 2)]
     rates: list[list[float]] = [[] for _ in contenders]
     for _ in range(ROUNDS):
