@@ -20,6 +20,7 @@ NOTES = {
     "task.min_travel": "a random goal is at least this far from the tool",
     "task.goals_from_poses": "true: wherever a pose puts the tool; false: all of x >= 0",
     "task.joint_errors": "show the policy the error as each joint sees it",
+    "task.limit_cost": "the reward lost by driving a joint to its limit",
     "task.min_distance": "how far away a random goal is",
     "buses.baud": "must match the rate that the motors are set to",
     "joints.name": "as in the URDF",

@@ -6,6 +6,10 @@ from controller.robot import Robot
 from controller.urdf import Urdf, words
 from firmware_bridge.errors import Refusal
 
+FLYWHEEL = "kilotick_flywheel_"
+HEAVY_ROTOR_S = 0.02
+FLYWHEEL_SHARE = 0.9
+"""The rest stays in the link, since the solver converges slowly where a gear joins very unequal inertias."""
 NO_MASS = (
     '<inertial><mass value="1e-6"/>'
     '<inertia ixx="1e-9" iyy="1e-9" izz="1e-9" ixy="0" ixz="0" iyz="0"/></inertial>'
@@ -35,7 +39,33 @@ def physical_urdf(robot: Robot, visuals: bool) -> str:
             element[:] = [*(child for child in element if child.tag != "limit"), unlimited]
     if robot.base:
         _resize_wheels(urdf, robot, robot.base.wheel_radius)
+    for name, inertia in flywheels(robot, urdf).items():
+        _add_flywheel(urdf, FLYWHEEL + name, inertia)
     return urdf.xml
+
+
+def flywheels(robot: Robot, urdf: Urdf) -> dict[str, float]:
+    """Return the rotor inertia that each joint of an arm gets from a flywheel on the root, geared to it.
+
+    PyBullet has no rotor inertia. Putting it into the driven link is quicker to simulate, but then every
+    joint above swings it too. That makes an arm with heavy rotors ring, and cannot serve a sliding joint.
+    """
+    if robot.base:
+        return {}
+    shares = {
+        joint.name: FLYWHEEL_SHARE for joint in robot.joints if joint.model.time_constant > HEAVY_ROTOR_S
+    }
+    shares |= {name: 1 for name in robot.joint_names if urdf.joints[name].kind == "prismatic"}
+    return {j.name: shares[j.name] * j.model.rotor_inertia for j in robot.joints if j.name in shares}
+
+
+def _add_flywheel(urdf: Urdf, name: str, inertia: float) -> None:
+    inertial = ET.fromstring(NO_MASS)
+    inertial[1].attrib.update(dict.fromkeys(("ixx", "iyy", "izz"), words([inertia])))
+    ET.SubElement(urdf.root, "link", name=name).append(inertial)
+    joint = ET.SubElement(urdf.root, "joint", name=name, type="continuous")
+    joint.extend([ET.Element("parent", link=urdf.root_link), ET.Element("child", link=name)])
+    ET.SubElement(joint, "axis", xyz="0 0 1")
 
 
 def _without_bare_frames(urdf: Urdf, tool: str | None) -> Urdf:

@@ -40,7 +40,6 @@ class Plant:
         urdf = Urdf(robot.urdf_xml)
         slides = np.array([urdf.joints[name].kind == "prismatic" for name in robot.joint_names])
         self._lag_limit *= np.where(slides, METRES_PER_RADIAN, 1)
-        self._sliders = _SlidingRotors(robot, urdf, slides, count, self.timestep) if slides.any() else None
         self._stiffness = np.array([model.stall_torque for model in models]) / self._lag_limit
         self._sensor_steps = np.array([[m.position_step, m.velocity_step, m.torque_step] for m in models]).T[
             :, None
@@ -81,9 +80,8 @@ class Plant:
         self._randoms[slot] = random
         self._state[:, slot] = self._order[slot] = self._orders_in_flight[:, slot] = 0
         self.position[slot] = self._reference[slot] = position
-        for part in (self._sliders, self._tyres):
-            if part:
-                part.reset(slot)
+        if self._tyres:
+            self._tyres.reset(slot)
 
     def command(
         self, modes: np.typing.NDArray[np.integer], goals: Array, slot: int | slice = slice(None)
@@ -106,9 +104,7 @@ class Plant:
         arrived = in_flight[(self._steps - self._delay) % len(in_flight), self._slots]
         self.torque[:] = self._servo_torque(*arrived.swapaxes(0, 1))
         apply, step, measure = bullet.setJointMotorControlArray, bullet.stepSimulation, bullet.getJointStates
-        applied = self._sliders.passed_on(self.torque, self.velocity) if self._sliders else self.torque
-        if self._tyres:
-            applied = applied + self._tyres.grip(self.velocity)
+        applied = self.torque + self._tyres.grip(self.velocity) if self._tyres else self.torque
         readings = []
         for world, torques in zip(self.worlds, applied.tolist(), strict=True):
             apply(
@@ -154,30 +150,3 @@ class Plant:
         drive = np.where(looped, closed * self.polarity, torque * self._gain + back_emf)
         result: Array = np.minimum(np.maximum(drive, -self._full_drive), self._full_drive) - back_emf
         return result
-
-
-class _SlidingRotors:
-    """A sliding joint feels its rotor as mass without weight, which no PyBullet link can have.
-
-    So the force that accelerates the rotor is withheld. Solving for it with the last step's load, and not
-    its acceleration, stays stable when the rotor outweighs what the joint carries.
-    """
-
-    def __init__(self, robot: Robot, urdf: Urdf, slides: Array, count: int, timestep: float) -> None:
-        rotor = np.array([joint.model.rotor_inertia for joint in robot.joints]) * slides
-        # Too low a guess at the carried mass only delays the answer. Too high a one would ring.
-        carried = (
-            np.array([sum(map(urdf.mass, urdf.carried_by(name))) + 1e-6 for name in robot.joint_names]) / 2
-        )
-        self._withheld, self._mass_per_step = rotor / (rotor + carried), carried / timestep
-        self._force: Array = np.zeros((count, len(slides)))
-        self._velocity: Array = self._force.copy()
-
-    def reset(self, slot: int) -> None:
-        self._force[slot] = self._velocity[slot] = 0
-
-    def passed_on(self, force: Array, velocity: Array) -> Array:
-        load = self._force - self._mass_per_step * (velocity - self._velocity)
-        passed: Array = force + self._withheld * (load - force)
-        self._force, self._velocity = passed, velocity.copy()
-        return passed

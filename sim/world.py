@@ -9,11 +9,11 @@ import numpy as np
 
 from controller.body import skids
 from controller.robot import Robot
-from controller.urdf import Mimic, Urdf
+from controller.urdf import Urdf
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 from sim.bullet import bullet, silenced
-from sim.physical_urdf import physical_urdf
+from sim.physical_urdf import FLYWHEEL, flywheels, physical_urdf
 
 GRAVITY = 9.81
 GEARBOX_FRICTION = 0.015
@@ -55,19 +55,21 @@ class World:
             if (mimic := joint.mimic) and mimic.leader in robot.joint_names and name not in robot.joint_names
         }
         for follower, (column, mimic) in self._followers.items():
-            self._gear(follower, self.joints[column], mimic)
+            self._gear(follower, self.joints[column], mimic.multiplier)
         self._tool = next((info[0] for info in infos if info[12].decode() == robot.tool), -1)
         links = range(-1, len(infos))
         dynamics = {link: self._call(bullet.getDynamicsInfo, self.body, link) for link in links}
         self._masses = {link: info[0] for link, info in dynamics.items()}
         self._inertias = {link: np.array(info[2]) for link, info in dynamics.items()}
         self._root_from_centre = bullet.invertTransform(*dynamics[-1][3:5])
-        # PyBullet has no rotor inertia, so it goes into the driven link, about the joint's axis.
-        self._rotors = {}
+        # The rotor inertia that no flywheel holds goes into the driven link, about the joint's axis.
+        self._rotors, apart = {}, flywheels(robot, urdf)
         for link, joint in zip(self.joints, robot.joints, strict=True):
-            along = np.square(infos[link][13])
-            if infos[link][2] == bullet.JOINT_REVOLUTE:
-                self._rotors[link] = joint.model.rotor_inertia * along / np.square(along).sum()
+            along, inertia = np.square(infos[link][13]), joint.model.rotor_inertia - apart.get(joint.name, 0)
+            self._rotors[link] = inertia * along / np.square(along).sum()
+            if joint.name in apart:
+                self._gear(flywheel := joint_index[FLYWHEEL + joint.name], link, 1)
+                del self._masses[flywheel]
         self._call(bullet.changeDynamics, self.floor, -1, lateralFriction=1.0)
         for link in links:
             grip = CASTER_FRICTION if robot.base and link not in self.joints else float(not self.skids)
@@ -153,7 +155,7 @@ class World:
                     f"PyBullet cannot load {self._robot.urdf}: check its shapes and limits"
                 ) from None
 
-    def _gear(self, follower: int, leader: int, mimic: Mimic) -> None:
+    def _gear(self, follower: int, leader: int, ratio: float) -> None:
         nowhere = (0, 0, 0)
         self._call(bullet.setJointMotorControl2, self.body, follower, bullet.VELOCITY_CONTROL, force=0)
         gear = self._call(
@@ -167,7 +169,7 @@ class World:
             nowhere,
             nowhere,
         )
-        self._call(bullet.changeConstraint, gear, gearRatio=-mimic.multiplier, maxForce=LOCKED)
+        self._call(bullet.changeConstraint, gear, gearRatio=-ratio, maxForce=LOCKED)
 
     def _stand_on_floor(self) -> None:
         gaps = self._call(bullet.getClosestPoints, self.body, self.floor, distance=10)

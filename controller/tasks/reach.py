@@ -28,6 +28,7 @@ class ReachSettings(TaskSettings):
     min_travel: NonNegative = 0.15
     goals_from_poses: bool = False
     joint_errors: bool = False
+    limit_cost: NonNegative = 0.0
 
 
 class Reach(Task):
@@ -151,6 +152,10 @@ class Reach(Task):
         remaining: Array = 4 * distance / self.settings.max_radius + np.log(
             distance + self.settings.tolerance
         )
+        if self.settings.limit_cost:
+            # An arm that winds itself up against a limit may find no way on to the next goal.
+            crowding = ((state.position - self._middle) / self._half_range) ** 8
+            remaining += self.settings.limit_cost * crowding.sum(-1)
         return remaining
 
     def _candidates(self, random: np.random.Generator) -> Array:

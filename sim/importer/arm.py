@@ -56,7 +56,7 @@ def describe_arm(draft: Draft, tool: str | None) -> Robot:
     sweep_s = max(min(j["upper"] - j["lower"], math.pi) / j["max_speed"] for j in moving_tool)
     seconds = float(max(5, round(2 * sweep_s)))
     task = {"name": "reach", "episode_seconds": seconds, "tolerance": tolerance, "rest_speed": 0.1}
-    task |= region | {"joint_errors": True}
+    task |= region | {"joint_errors": True, "limit_cost": 0.5}
     steps = int(np.clip(STEPS_PER_JOINT * len(moving_tool), *STEPS))
     training = {
         "steps": steps,

@@ -45,7 +45,9 @@ class Survey:
         ]
         self._free = [info[0] for info in infos if info[2] != bullet.JOINT_FIXED]
         self._joints_above = {-1: set[str]()} | {
-            info[0]: {joint.name for joint in urdf.moving_above(info[12].decode())} for info in infos
+            info[0]: {joint.name for joint in urdf.moving_above(link)}
+            for info in infos
+            if (link := info[12].decode()) in urdf.links
         }
         # Boxes overlap where the real parts nest, as in a wrist. Such pairs touch in most poses.
         self._nested: set[tuple[int, int]] = set()

@@ -24,9 +24,9 @@ def inertia_felt(robot, index, torque):
     robot = changed(robot, "test", plant={"friction": 0})
     push = torque * np.eye(len(robot.joints))[index]
     speeds = [
-        drive(robot, "torque", sign * push, 0.005, (push == 0).tolist()).velocity[index] for sign in (1, -1)
+        drive(robot, "torque", sign * push, 0.04, (push == 0).tolist()).velocity[index] for sign in (1, -1)
     ]
-    return 2 * torque * 0.005 / (speeds[0] - speeds[1])
+    return 2 * torque * 0.04 / (speeds[0] - speeds[1])
 
 
 @pytest.mark.parametrize("name", ["so101", "kuka"])
@@ -247,3 +247,16 @@ def test_joint_errors_point_the_way_to_the_goal(real):
             assert np.linalg.norm(task.body.chain.tool(state.position + step) - goal) < np.linalg.norm(
                 state.pose - goal
             )
+
+
+def test_a_joint_swings_its_own_rotor_and_not_those_beyond_it(imported):
+    robot = imported(arm(), wiring=Wiring(servo="sts3215"))
+    links = 3 * 1e-4 + 0.1 * 0.2**2
+    assert inertia_felt(robot, 1, 0.5) == pytest.approx(0.028 + links, rel=0.15)
+
+
+def test_a_joint_near_its_limit_costs_reward(real):
+    task = make_task(real("kuka"))
+    middle, wound = (task.body.first_state(np.array([0, 0, 0, 0, 0, 0, angle])) for angle in (0.0, 3.0))
+    rewards = [task.reward(middle, np.zeros(7), after, np.array([0.5, 0, 0.5])) for after in (middle, wound)]
+    assert rewards[0] - rewards[1] == pytest.approx(0.5 * (3 / 3.0543) ** 8, abs=0.01)
