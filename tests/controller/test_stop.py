@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from controller.loop import Loop, Orders, Witness
+from controller.rewire import rewired
 from kilotick import Fault, Refusal
 from sim.bench import Bench
 from sim.faults import FAULTS
-from sim.rewire import rewired
 from sim.virtual import VirtualRig
 from tests.support import constant_policy, preset
 
