@@ -1,5 +1,6 @@
 """The application's handle on a running robot."""
 
+import math
 import os
 import signal
 import threading
@@ -7,29 +8,30 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from controller.admission import check_ports, log_path
+from controller.admission import checked_robot as checked_robot
 from controller.body import State
-from controller.drives import check_protected, check_rate_fits
-from controller.episodes import checked_goal
-from controller.loop import Orders, Summary, tick_type
+from controller.feeds import AGE_LIMIT_S, POSE, Outbox, Reading, finite_numbers
+from controller.goals import checked_goal, standing_columns
+from controller.loop import Summary, tick_type
 from controller.loop_process import Plan
+from controller.orders import PATH_COLUMNS, Orders, table_of
 from controller.policy import Policy
-from controller.policy_description import check_match
 from controller.process import Child
 from controller.realtime import Rights
 from controller.robot import Robot
-from controller.robot_file import changed, load_robot
+from controller.robot_file import load_robot
 from controller.rows import RowReceiver, Rows, open_pipe, state_of
 from controller.score import Score
 from controller.signals import ENDING_SIGNALS, on_signals
 from controller.tasks import make_task
 from firmware_bridge.errors import Fault, Refusal
-from firmware_bridge.link import NO_SUCH_PORT
 from firmware_bridge.motors import Array
 
 LISTEN_EVERY_S = 0.02
@@ -78,7 +80,9 @@ class Controller:
 
     Construction opens the ports and checks everything, without torque. `start`, or `with`, switches
     torque on. `port` is a device, one for each bus, or an Emulator. `log` is a path, True for a new
-    name in the working folder, or False for none.
+    name in the working folder, or False for none. `waypoints` and `path` are CSV files, or their rows.
+    `pose` is where a base starts, and makes `set_pose` its source of position. A feed that is older
+    than `age_limit_s` stops the robot.
     """
 
     def __init__(
@@ -88,6 +92,10 @@ class Controller:
         port: str | Sequence[str] | Emulated,
         *,
         goal: Sequence[float] | None = None,
+        waypoints: str | Path | ArrayLike | None = None,
+        path: str | Path | ArrayLike | None = None,
+        pose: Sequence[float] | None = None,
+        age_limit_s: float = AGE_LIMIT_S,
         random_goals: bool = False,
         seed: int | None = None,
         seconds: float | None = None,
@@ -100,16 +108,25 @@ class Controller:
     ) -> None:
         policy = policy if isinstance(policy, Policy) else Policy(policy)
         robot = load_robot(robot, trained_on=policy.description.robot)
-        orders = Orders(goal, random_goals, seed, seconds, episodes, speed, shadow)
+        self._orders = orders = Orders(
+            *(goal, random_goals, seed, seconds, episodes, speed, shadow),
+            waypoints=None
+            if waypoints is None
+            else table_of(waypoints, "waypoint", standing_columns(make_task(robot))),
+            path=None if path is None else table_of(path, "timed point", PATH_COLUMNS),
+            pose=pose,
+            age_limit_s=age_limit_s,
+        )
         self.emulated = isinstance(port, Emulated)
         ports = port.ports if isinstance(port, Emulated) else [port] if isinstance(port, str) else list(port)
         self.robot = robot = checked_robot(policy, robot, orders, rate_hz)
-        _check_ports(robot, ports, real_motion=not (self.emulated or shadow))
-        self.log = _log_path(log)
+        check_ports(robot, ports, real_motion=not (self.emulated or shadow))
+        self.log = log_path(log)
         self._task, self._on_rows = make_task(robot), on_rows
         self._score = Score(self._task, port.truth if isinstance(port, Emulated) else None)
         self._result: RunResult | None = None
         self._ticks, self._sending = 0, threading.RLock()
+        self._outbox, self._stop_asked = Outbox(self._tell, robot.period_s), False
         self._listener = threading.Thread(target=self._listen, name="kilotick status", daemon=True)
         reading, writing = open_pipe()
         self._receiver = RowReceiver(reading, tick_type(self._task))
@@ -122,14 +139,15 @@ class Controller:
         self.status = Status(0.0, 0, 0, 0, 0, state, None, 0.0)
 
     def __enter__(self) -> Self:
-        self.start()
+        if not self.running:
+            self.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
 
     def start(self) -> None:
-        if self._listener.ident or self._child.connection.closed:
+        if self._listener.ident or self._stop_asked or self._child.connection.closed:
             raise Refusal("a stop is final for this Controller: make a new one to arm the robot again")
         self._tell("start")
         answer = self._answer()
@@ -155,26 +173,42 @@ class Controller:
 
     def set_goal(self, goal: Sequence[float] | Array) -> None:
         """Start a new episode toward `goal`. One outside the trained region is refused."""
-        if not self.running:
-            raise Fault(
-                f"the robot is not running: {(self._result and self._result.stopped_by) or 'it is stopped'}"
-            )
-        self._tell("goal", checked_goal(self._task, goal, self.status.state))
+        self._check_running()
+        checked = checked_goal(self._task, goal, self.status.state)
+        with self._sending:
+            self._outbox.waiting.pop("reference", None)
+            self._tell("goal", checked)
+
+    def set_reference(self, goal: ArrayLike, velocity: ArrayLike | None = None, age_s: float = 0.0) -> None:
+        """Say where a moving goal was `age_s` ago. Keep calling, or end the stream with `set_goal`."""
+        self._check_running()
+        self._feed("reference", checked_goal(self._task, goal, self.status.state, velocity), age_s)
+
+    def set_pose(self, pose: ArrayLike, age_s: float = 0.0) -> None:
+        """Say where a base was `age_s` ago. The calls may begin before `start`."""
+        if self._orders.pose is None:
+            raise Refusal("this Controller steers by odometry: make it with pose=(x, y, heading)")
+        if self._child.connection.closed:
+            self._check_running()
+        self._feed("pose", finite_numbers(pose, "a pose", POSE), age_s)
 
     def request_stop(self) -> None:
         """Ask for a stop without waiting for it. Safe in a signal handler."""
+        self._stop_asked = True
         self._tell("stop")
 
     def stop(self) -> None:
         """Bring the robot to rest, an arm holding its pose, and close the log."""
         self.request_stop()
-        if self._listener.ident:
+        # `on_rows` is called by the listener, which cannot wait for itself.
+        if threading.current_thread() is not self._listener:
             self.wait()
-        self._release()
+            self._release()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the run to end, for `timeout` seconds at most. Return whether it has."""
-        self._listener.join(timeout)
+        if self._listener.ident:
+            self._listener.join(timeout)
         return not self.running
 
     def result(self) -> RunResult:
@@ -183,7 +217,28 @@ class Controller:
             raise Refusal("there is no result, because the robot was never started")
         return self._result
 
-    def _tell(self, kind: str, value: Array | None = None) -> None:
+    def _check_running(self) -> None:
+        if not self.running:
+            raise Fault(
+                f"the robot is not running: {(self._result and self._result.stopped_by) or 'it is stopped'}"
+            )
+
+    def _feed(self, kind: str, values: Array, age_s: float) -> None:
+        if not 0 <= age_s < math.inf:
+            raise Refusal(f"age_s is the seconds since the values were true, not {age_s}")
+        with self._sending:
+            self._outbox.waiting[kind] = Reading(values, time.monotonic_ns() - round(age_s * 1e9))
+            self._flush()
+
+    def _flush(self) -> None:
+        # The listener must not queue behind a sender whom a frozen loop keeps waiting.
+        if self.running and self._sending.acquire(blocking=False):
+            try:
+                self._outbox.flush(time.monotonic_ns())
+            finally:
+                self._sending.release()
+
+    def _tell(self, kind: str, value: Array | Reading | None = None) -> None:
         with self._sending:
             self._child.send((kind, value))
 
@@ -203,6 +258,7 @@ class Controller:
     def _listen(self) -> None:
         try:
             while not self._receiver.ended:
+                self._flush()
                 time.sleep(LISTEN_EVERY_S)
                 if len(rows := self._receiver.receive()):
                     self._hear(rows)
@@ -235,44 +291,3 @@ class Controller:
             goal=last["goal"] if last["acting"] else None,
             compute_us=float(np.max(rows["compute_us"])),
         )
-
-
-def checked_robot(policy: Policy, robot: Robot, orders: Orders, rate_hz: float | None = None) -> Robot:
-    """Refuse all that can be refused from the files alone. Return the robot at the rate that it will run."""
-    if not 0 < orders.speed <= 1:
-        raise Refusal(f"--speed is a fraction above 0 and at most 1, not {orders.speed}")
-    if orders.goal is not None and orders.random_goals:
-        raise Refusal("give --goal or --random-goals, not both")
-    if not all(limit is None or limit > 0 for limit in (orders.seconds, orders.episodes)):
-        raise Refusal("--seconds and --episodes must be above 0")
-    if rate_hz is not None and not orders.shadow:
-        raise Refusal("a policy moves a robot only at the rate it was trained for: another rate needs shadow")
-    running = robot if rate_hz is None else changed(robot, "--rate", rate_hz=rate_hz)
-    check_rate_fits(running)
-    check_match(policy.description, robot)
-    if not orders.shadow:
-        check_protected(robot)
-    return running
-
-
-def _check_ports(robot: Robot, ports: list[str], real_motion: bool) -> None:
-    if len(ports) != len(robot.buses):
-        raise Refusal(
-            f"give one port for each bus, in this order: {', '.join(bus.name for bus in robot.buses)}"
-        )
-    for port in ports:
-        if not Path(port).exists():
-            raise Refusal(f"cannot open port {port}: {NO_SUCH_PORT}")
-    if real_motion and (unconfirmed := [joint.name for joint in robot.joints if not joint.calibrated]):
-        raise Refusal(
-            f"nobody has confirmed the sign and zero of {', '.join(unconfirmed)}. "
-            "Run `kilotick calibrate`, or if you know them already, set calibrated = true"
-        )
-
-
-def _log_path(log: str | Path | bool) -> Path | None:
-    if isinstance(log, bool):
-        return Path(f"kilotick-{datetime.now():%Y%m%d-%H%M%S-%f}.mcap").resolve() if log else None
-    if Path(log).exists():
-        raise Refusal(f"{log} exists, and a log is never overwritten: choose another name")
-    return Path(log).resolve()

@@ -57,6 +57,8 @@ class Log:
     summary: dict[str, Any] | None
     """How the run ended, or None if the log was never closed."""
     damaged: bool
+    pose_feed: bool = False
+    """Whether a base's pose came from outside, in place of odometry."""
 
     def __len__(self) -> int:
         return len(self.ticks)
@@ -78,12 +80,18 @@ class Log:
         first = np.flatnonzero(linked[: max(stop - start, 0)] & (not self.shadow))
         before, after = rows[first], rows[first + 1]
         task, goal = make_task(self.robot), before["goal"]
+        if ":" in self.robot.task.name:
+            seen = task.observe(state_of(before), goal) if goal.shape[1] == len(task.goals) else goal[:0]
+            if seen.shape != before["observation"].shape or not np.allclose(
+                seen, before["observation"], atol=1e-5
+            ):
+                raise Refusal(f"{self.robot.task.name} has changed since this log was written: restore it")
         terminated = after["ending"] == Ending.TERMINATED
         return Transitions(
             observation=before["observation"],
             action=before["action"],
             reward=task.reward(state_of(before), before["action"], state_of(after), goal),
-            next_observation=task.observe(state_of(after), goal).astype(np.float32),
+            next_observation=task.observe(state_of(after), after["goal"]).astype(np.float32),
             terminated=terminated,
             truncated=~np.append(linked, False)[first + 1] & ~terminated,
             row=start + first,
@@ -118,6 +126,7 @@ def read_log(path: str | Path, robot: Robot | str | Path | None = None) -> Log:
         speed=header["speed"],
         summary=reader.metadata.get(FOOTER),
         damaged=reader.damaged,
+        pose_feed=header.get("pose_feed", False),
     )
 
 

@@ -11,8 +11,10 @@ from controller import preflight
 from controller.body import State
 from controller.clock import Clock, Schedule
 from controller.drives import Drives
-from controller.episodes import Episodes, checked_goal
+from controller.episodes import Episodes
+from controller.feeds import PoseFeed
 from controller.guard import Guard
+from controller.orders import Orders as Orders
 from controller.policy import Policy
 from controller.robot import Robot
 from controller.rows import Ending, row_type, state_of
@@ -26,19 +28,6 @@ from firmware_bridge.motors import Array
 REPLY_SHARE = 0.7
 """The part of a period for which a reply is awaited."""
 HEALTH_EVERY_NS = 18_000_000
-
-
-@dataclass(frozen=True)
-class Orders:
-    """What to do, and for how long. Without a limit the loop runs until it is stopped."""
-
-    goal: Sequence[float] | None = None
-    random_goals: bool = False
-    seed: int | None = None
-    seconds: float | None = None
-    episodes: int | None = None
-    speed: float = 1.0
-    shadow: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +70,7 @@ class Loop:
         self._robot, self._policy, self._clock, self._orders = robot, policy, clock, orders
         self.task = make_task(robot)
         self.drives = Drives(robot, links)
+        self.pose_feed = None if orders.pose is None else PoseFeed(self.task.body, orders.age_limit_s)
         self._row = np.zeros(1, tick_type(self.task))
         self._at_rest = np.zeros(len(robot.joints))
         self._stop_asked = False
@@ -94,9 +84,11 @@ class Loop:
         robot, orders = self._robot, self._orders
         self._replies, bus_s = preflight.probe(self.drives, self._clock)
         self.state = self.task.body.first_state(self.drives.decode(self._replies)[0])
-        goal = None if orders.goal is None else checked_goal(self.task, orders.goal, self.state)
-        random = np.random.default_rng(orders.seed) if orders.random_goals else None
-        self.episodes = Episodes(self.task, self.state, goal, random)
+        if orders.pose is not None:
+            self.state = self.state._replace(pose=np.array(orders.pose, dtype=float))
+        self.episodes = Episodes(
+            self.task, self.state, orders.source(self.task, self.state), orders.age_limit_s
+        )
         self.guard = Guard(robot, self.task.body, self.state, orders.speed)
         self._freshness = Freshness(robot, self.state.position, self._clock.now())
         if not orders.shadow:
@@ -165,10 +157,12 @@ class Loop:
         polled_at = self._clock.now()
         tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(self._robot)
         approach = Approach(self._robot, self.guard)
-        while schedule.slot < last_slot and episodes.finished != orders.episodes:
+        while schedule.slot < last_slot and episodes.finished != orders.episodes and not episodes.over:
             schedule.wait()
             self._witness.beat()
             self._witness.listen()
+            if not self._stop_asked:
+                self._follow_feeds()
             self._sense()
             if self._stop_asked:
                 return
@@ -192,6 +186,15 @@ class Loop:
                 polled_at = schedule.woke_at
                 for driver in self.drives.drivers:
                     driver.check_health(schedule.next_deadline - schedule.period // 20)
+
+    def _follow_feeds(self) -> None:
+        try:
+            self.episodes.move_goal(self._schedule.woke_at)
+            if self.pose_feed:
+                self.state = self.pose_feed.correct(self.state, self._schedule.woke_at)
+        except Exception:
+            self._sense()  # The stop begins in this tick, and its row needs a measurement.
+            raise
 
     def _sense(self) -> None:
         """Bring `state` up to date, or leave the last sample in it and note that it has aged."""

@@ -46,6 +46,7 @@ class _Logger:
         header = log_header(
             loop.task, plan.policy.sha256, plan.emulated, plan.orders.shadow, plan.orders.speed
         )
+        header["pose_feed"] = plan.orders.pose is not None
         self.child.send((plan.log, self._reading, tick_type(loop.task), plan.robot.rate_hz, header))
         self.child.receive()
 
@@ -110,8 +111,12 @@ class _Switchboard(Witness):
                 raise Fault("the application died") from None
             if kind == "stop":
                 self._loop.stop()
-            else:
+            elif kind == "goal":
                 self._loop.episodes.give(value)
+            elif kind == "reference":
+                self._loop.episodes.stream(value)
+            elif self._loop.pose_feed:
+                self._loop.pose_feed.give(value)
 
 
 def serve_loop(connection: "Connection[Any, Any]") -> None:

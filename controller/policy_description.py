@@ -13,7 +13,6 @@ from firmware_bridge.errors import Refusal
 
 FORMAT = 1
 METADATA_KEY = "kilotick"
-MAX_OBSERVATIONS = 4096
 TASK_CHECKS = 4
 
 
@@ -23,7 +22,7 @@ class Signal(Table):
 
 
 class TaskCheck(Table):
-    """What the task made of one state, goal and action when the policy was exported."""
+    """What the task made of one state, goal and action when the policy was trained."""
 
     state: dict[Literal["position", "velocity", "effort", "applied", "pose"], list[float]]
     goal: list[float]
@@ -91,13 +90,22 @@ def check_match(description: PolicyDescription, robot: Robot) -> None:
         robot = changed(robot, "the policy", base=robot.base.model_dump() | measures)
     task = make_task(robot)
     same_inputs = list(task.observations) == [signal.name for signal in description.observations]
-    if not same_inputs or not all(
-        np.allclose(_result(task, c), c.result, atol=1e-6) for c in description.task_checks
-    ):
+    if not (same_inputs and passes(task, description.task_checks)):
+        own = f"{robot.task.name}, " * (":" in robot.task.name)
         raise Refusal(
-            "the policy's check vectors fail: the URDF, the tool or the [task] tolerances have changed "
+            f"the policy's check vectors fail: {own}the URDF, the tool or the [task] tolerances have changed "
             "since training. Restore them, or train again"
         )
+
+
+def passes(task: Task, checks: list[TaskCheck]) -> bool:
+    """Say whether `task` still makes of each state, goal and action what it did when `checks` were made."""
+    sizes = len(task.goals), len(task.actions), len(task.observations) + len(task.robot.joints)
+    return all(
+        (len(check.goal), len(check.action), len(check.result)) == sizes
+        and np.allclose(_result(task, check), check.result, atol=1e-6)
+        for check in checks
+    )
 
 
 def _result(task: Task, check: TaskCheck) -> list[float]:

@@ -50,6 +50,8 @@ def replay(log: Log | str | Path, policy: Policy | str | Path) -> ReplayResult:
         state = task.body.next_state(
             state_of(before), now["position"], now["velocity"], now["effort"], guard.applied
         )
+        if log.pose_feed:
+            state = state._replace(pose=now["pose"])
         command = guard.command(guard.limit(task.command(policy(task.observe(state, now["goal"])))))
         difference = np.abs(command - now["command"]).max(-1)
         wrong = now["slot"][difference > TOLERANCE]

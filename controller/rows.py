@@ -22,10 +22,11 @@ class Ending(IntEnum):
     NEW_GOAL = 3
     STOPPED = 4
     FAULT = 5
+    ARRIVED = 6
 
     @property
     def is_complete(self) -> bool:
-        return self in (Ending.TIME_LIMIT, Ending.TERMINATED)
+        return self in (Ending.TIME_LIMIT, Ending.TERMINATED, Ending.ARRIVED)
 
 
 def row_type(joints: int, goals: int, observations: int, actions: int) -> np.dtype[np.void]:

@@ -32,10 +32,8 @@ class Score:
             believed = state_of(row)
             true = self._truth(int(row["time_ns"])) if self._truth else believed
             if starts[index]:
-                self._episode, self._goal = (
-                    int(row["episode"]),
-                    self._task.true_goal(row["goal"], believed, true),
-                )
+                self._episode, self._start = int(row["episode"]), (believed, true)
             if Ending(row["ending"]).is_complete:
                 self.episodes += 1
-                self.successes += bool(self._task.success(true, self._goal))
+                goal = self._task.true_goal(row["goal"], *self._start)
+                self.successes += bool(self._task.success(true, goal))

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
 
 from controller.policy import INPUT, OUTPUT, Policy
-from controller.policy_description import METADATA_KEY, PolicyDescription, Signal, task_checks
+from controller.policy_description import METADATA_KEY, PolicyDescription, Signal, TaskCheck, task_checks
 from controller.robot import Robot
 from export.actor import OBSERVATION_CLIP, Actor
 from firmware_bridge.errors import Fault
@@ -33,6 +33,8 @@ class Subject:
     robot: Robot | None
     env: str | None
     provenance: dict[str, Any]
+    task_checks: list[TaskCheck] | None = None
+    """From the time of training. Without them, they are made from the task as it is now."""
 
 
 def checked_policy(
@@ -68,7 +70,7 @@ def serialise(actor: Actor, subject: Subject, check_observations: Array) -> byte
         provenance=subject.provenance,
         check_observations=check_observations.tolist(),
         check_actions=actor(check_observations).tolist(),
-        task_checks=task_checks(subject.robot) if subject.robot else [],
+        task_checks=subject.task_checks or (task_checks(subject.robot) if subject.robot else []),
     )
     nodes, constants = _network(actor)
     ends = [

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from controller.policy import MAX_POLICY_MB
-from controller.policy_description import MAX_OBSERVATIONS
+from controller.tasks.task import MAX_OBSERVATIONS
 from controller.validation import read_limited
 from export.inert_pickle import loads, numbers
 from firmware_bridge.errors import Refusal

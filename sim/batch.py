@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from controller.body import State
 from controller.guard import Guard
 from controller.robot import Robot
 from controller.tasks import make_task
@@ -55,6 +56,7 @@ class RobotBatch:
         self._episode_ticks = (
             round(episode_seconds * robot.rate_hz) if episode_seconds else task.episode_ticks
         )
+        self._longest = self._episode_ticks + hold
         self._modes = np.array([MODE_CODES[joint.mode] for joint in robot.joints])
         self._command_steps = np.array([joint.model.command_step(joint.mode) for joint in robot.joints])
         self.state = task.body.first_state(self.plant.position.copy())
@@ -62,6 +64,8 @@ class RobotBatch:
         self.goal = np.zeros((count, len(task.goals)))
         self._true_goal = self.goal.copy()
         self._ticks = np.zeros(count, dtype=int)
+        self._courses: Array | None = None
+        """For a goal that moves: where it is at each tick of each slot's episode."""
 
     def reset(self, slot: int, seed: int) -> Array:
         task, random = self.task, np.random.default_rng(seed)
@@ -71,7 +75,7 @@ class RobotBatch:
         self.guard.restart(slot, start)
         self.plant.command(self._modes, self._quantised(self.guard.command(self.state.applied)[slot]), slot)
         self.plant.skip_delay(slot)
-        self.goal[slot] = task.draw_goal(random, start)
+        self.goal[slot] = self._draw_goal(slot, random, start)
         self._true_goal[slot] = task.true_goal(self.goal[slot], start, self.plant.truth(slot))
         self._ticks[slot] = 0
         return task.observe(start, self.goal[slot])
@@ -90,8 +94,11 @@ class RobotBatch:
             position, velocity, effort = plant.measure()
             self.state = task.body.next_state(before, position, velocity, effort, applied)
             reward += task.reward(before, actions, self.state, self.goal) * ~terminated
+            self._ticks += 1
+            if self._courses is not None:
+                self.goal = self._courses[np.arange(self.count), self._ticks.clip(max=self._longest)]
+                self._true_goal = self.goal.copy()
             terminated |= task.terminated(self.state, self.goal)
-        self._ticks += self._hold
         truncated = (self._ticks >= self._episode_ticks) & ~terminated
         success = np.zeros(self.count)
         for slot in np.flatnonzero(terminated | truncated).tolist():
@@ -103,6 +110,15 @@ class RobotBatch:
 
     def close(self) -> None:
         self.plant.close()
+
+    def _draw_goal(self, slot: int, random: np.random.Generator, start: State) -> Array:
+        period = self.task.robot.period_s
+        if not (path := self.task.draw_path(random, start, self._longest * period)):
+            return self.task.draw_goal(random, start)
+        if self._courses is None:
+            self._courses = np.zeros((self.count, self._longest + 1, len(self.task.goals)))
+        self._courses[slot] = path.at(np.arange(self._longest + 1) * period)
+        return path.at(0.0)
 
     def _quantised(self, command: Array) -> Array:
         rounded: Array = np.rint(command / self._command_steps) * self._command_steps

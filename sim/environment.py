@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from controller.policy_description import MAX_OBSERVATIONS
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
+from controller.tasks.task import MAX_OBSERVATIONS
 from controller.user_code import load_class
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array

@@ -77,6 +77,7 @@ def _convert(run: str | Path, snapshot: Snapshot) -> tuple[Policy, float]:
         description.robot,
         description.env,
         provenance,
+        description.task_checks,
     )
     chosen = np.random.default_rng(0).integers(len(replay), size=COMPARED)
     with learning_mode():

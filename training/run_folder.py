@@ -12,8 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from controller.files import replacing
+from controller.policy_description import TaskCheck
 from controller.robot import Robot
 from controller.validation import Table, check_format, read_limited, validate
 from firmware_bridge.errors import Refusal
@@ -35,6 +37,8 @@ class RunDescription(Table):
     actions: dict[str, str]
     action_low: list[float]
     action_high: list[float]
+    task_checks: list[TaskCheck] = Field(default_factory=list)
+    """Made when training began, so that export needs none of the task's code."""
 
     @property
     def spaces(self) -> Spaces:

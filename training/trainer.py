@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from controller.policy_description import passes, task_checks
 from controller.robot import Robot
 from controller.robot_file import load_robot
 from controller.signals import on_signals
+from controller.tasks import make_task
 from controller.validation import validate
 from firmware_bridge.errors import Fault, Refusal
 from sim.evaluation import SELECTION, Evaluation, episode_seed, evaluation_pool, play, stored_subject
@@ -111,13 +113,10 @@ class _Run:
             actions=spaces.actions,
             action_low=spaces.low.tolist(),
             action_high=spaces.high.tolist(),
+            task_checks=task_checks(subject) if isinstance(subject, Robot) else [],
         )
-        if (
-            folder.started
-            and folder.description().model_copy(update={"settings": settings, "env": description.env})
-            != description
-        ):
-            raise Refusal(f"{folder.path} was trained on other observations or actions: start a new run")
+        if folder.started:
+            _check_unchanged(folder, description)
         self.agent, state = folder.load("last", settings) if folder.started else (Agent(spaces, settings), {})
         self._collector = Collector(pool, self.agent, state.get("collector"))
         self._best = Evaluation(**state["best"]) if state.get("best") else None
@@ -185,6 +184,15 @@ class _Run:
             success_rate=self._best.success_rate if self._best else None,
             interrupted=interrupted,
         )
+
+
+def _check_unchanged(folder: RunFolder, now: RunDescription) -> None:
+    then = folder.description()
+    free = {"settings": now.settings, "env": now.env, "task_checks": now.task_checks}
+    if then.model_copy(update=free) != now or (
+        now.robot and not passes(make_task(now.robot), then.task_checks)
+    ):
+        raise Refusal(f"{folder.path} was trained on other observations or actions: start a new run")
 
 
 def _rank(score: Evaluation) -> tuple[float, float]:

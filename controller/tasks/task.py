@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from controller.body import State, make_body
 from controller.robot import Robot
+from controller.tasks.path import TimedPath
 from controller.validation import Positive, Table, validate
 from firmware_bridge.motors import Array
 
 Flags = NDArray[np.bool_]
+MAX_OBSERVATIONS = 4096
 
 
 class TaskSettings(Table):
@@ -80,6 +82,10 @@ class Task(ABC):
     def draw_start(self, random: np.random.Generator) -> Array:
         """Return joint positions for a simulated episode to start from."""
         return np.zeros(len(self.robot.joints))
+
+    def draw_path(self, random: np.random.Generator, state: State, seconds: float) -> TimedPath | None:
+        """Return how the goal moves during an episode, or None for one that stays where it is drawn."""
+        return None
 
     def true_goal(self, goal: Array, believed: State, true: State) -> Array:
         """Return what `goal` means in the simulator's frame, given both views of the episode's start."""

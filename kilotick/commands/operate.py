@@ -31,6 +31,12 @@ def run(
     episodes: Annotated[int | None, typer.Option(help="Stop after this many episodes.")] = None,
     log: Annotated[Path | None, typer.Option(help="The MCAP file to write. Default: a new name.")] = None,
     goal: Annotated[str | None, typer.Option(metavar="X,Y,..", help="Go here, and stay.")] = None,
+    waypoints: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV of goals to visit in order.")
+    ] = None,
+    path: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For track: a CSV of t, x, y, z to follow.")
+    ] = None,
     random_goals: Annotated[
         bool, typer.Option("--random-goals", help="Draw a goal for each episode.")
     ] = False,
@@ -44,7 +50,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Control a robot with a policy, and log every tick."""
-    random_goals = random_goals or (goal is None and (emulate or shadow))
+    directed = any(given is not None for given in (goal, waypoints, path))
+    random_goals = random_goals or (not directed and (emulate or shadow))
     with reporting(as_json) as report:
         loaded = kilotick.Policy(policy)
         described = kilotick.load_robot(robot, trained_on=loaded.description.robot)
@@ -54,6 +61,8 @@ def run(
                 described,
                 target,
                 goal=None if goal is None else _numbers(goal),
+                waypoints=waypoints,
+                path=path,
                 random_goals=random_goals,
                 seed=seed,
                 seconds=seconds,
@@ -62,11 +71,17 @@ def run(
                 shadow=shadow,
                 log=log or True,
             )
-            if goal is None and not random_goals:
-                raise kilotick.Refusal("say where the robot should go: give --goal or --random-goals")
-            if not (emulate or shadow or yes):
-                _confirm(described.name)
-            result = supervise(controller, seconds, episodes)
+            try:
+                if not (directed or random_goals):
+                    raise kilotick.Refusal(
+                        "say where the robot should go: give --goal or --random-goals, or a file "
+                        "with --waypoints or --path"
+                    )
+                if not (emulate or shadow or yes):
+                    _confirm(described.name)
+                result = supervise(controller, seconds, episodes)
+            finally:
+                controller.stop()
         report(result, text.ran(result))
     if result.stopped_by and as_json:
         raise kilotick.Fault(result.stopped_by)
@@ -104,15 +119,15 @@ def latency(
 
     options = {"rate_hz": rate, "seconds": seconds, "budget_us": parse_budget(budget)}
     with reporting(as_json) as report:
-        loaded = kilotick.Policy(policy)
         if robot:
+            loaded = kilotick.Policy(policy)
             described = kilotick.load_robot(robot, trained_on=loaded.description.robot)
             with motors(described, port, emulate, None) as target:
                 result = latency_with_bar(loaded, described, target, **options)
         elif port or emulate:
             raise kilotick.Refusal("--port and --emulate need --robot")
         else:
-            result = latency_with_bar(loaded, **options)
+            result = latency_with_bar(policy, **options)
         report(result, text.timed(result))
     raise typer.Exit(0 if result.passed else 1)
 

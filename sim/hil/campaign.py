@@ -14,7 +14,7 @@ from controller.policy import Policy
 from controller.robot import Robot
 from controller.robot_file import load_robot
 from firmware_bridge.errors import Fault, Refusal, suggest
-from sim.hil import link_rows, motor_rows, process_rows, session_rows
+from sim.hil import feed_rows, link_rows, motor_rows, process_rows, session_rows
 from sim.hil.evidence import NotApplicable, Violation
 from sim.hil.setup import Setup
 
@@ -33,7 +33,7 @@ ROWS: dict[str, Callable[[Setup], str]] = {
     "blocked-joint": motor_rows.blocked_joint,
     "impossible-value": motor_rows.impossible_value,
     "frozen-sensor": motor_rows.frozen_sensor,
-    "wrap": motor_rows.wrap,
+    "wrap": feed_rows.wrap,
     "policy-not-finite": motor_rows.policy_not_finite,
     "policy-wild": motor_rows.policy_wild,
     "policy-slow": motor_rows.policy_slow,

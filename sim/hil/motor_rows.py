@@ -3,10 +3,9 @@
 import numpy as np
 
 from controller.robot_file import changed
-from firmware_bridge.motors import Array
 from firmware_bridge.registry import driver_class
 from sim.faults import FAULTS
-from sim.hil.evidence import NotApplicable, require
+from sim.hil.evidence import require
 from sim.hil.setup import Setup
 from sim.hil.trial import HOLD_S, Trial
 from sim.virtual import VirtualRun
@@ -99,25 +98,6 @@ def frozen_sensor(setup: Setup) -> str:
     trial = Trial(setup)
     trial.run("frozen-sensor")
     return trial.expect_stop(QUARTER_S, trial.robot.joint_names[0])
-
-
-def wrap(setup: Setup) -> str:
-    """Start just below where the counter wraps, so that the sweep crosses it and comes back."""
-    robot = setup.robot
-    span = driver_class(robot.buses[0].protocol).wrap_angle(robot.joints[0].motor)
-    if not (robot.base and span):
-        raise NotApplicable("no position counter of this robot can wrap")
-    trial = Trial(setup)
-
-    def shift(measured: Array) -> None:
-        measured[0, 0] += robot.joints[0].sign * (span - robot.joints[0].zero) - 2
-
-    trial.bench.on_measure = shift
-    trial.clock.sleep(0.05)
-    run = trial.run(seconds=12)
-    travelled = trial.evidence.trace.position[:, 0]
-    require(travelled.max() > 3 and not run.summary.stale, "a sample at the wrap was rejected")
-    return trial.expect_no_stop()
 
 
 def reversed_joint(setup: Setup) -> str:
