@@ -89,6 +89,10 @@ class Drives:
         if failure:
             raise failure
 
+    @property
+    def send_waited(self) -> int:
+        return sum(driver.send_waited for driver in self.drivers)
+
     def drop_output(self) -> None:
         for driver in self.drivers:
             with suppress(Fault):

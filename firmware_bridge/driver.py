@@ -50,6 +50,8 @@ class Driver(ABC):
         self.link = link
         self.motors = motors
         self.received_at = 0
+        self.send_waited = 0
+        """Nanoseconds for which the last `send` had to leave the line silent. That counts as bus time."""
 
     @classmethod
     def check_settings(cls, motors: Sequence[Motor], baud: int, watchdog_s: float) -> None:

@@ -27,13 +27,16 @@ class ModbusClient:
         # Whoever had the line before us may only just have stopped.
         self.received_at = link.now()
 
-    def post(self, request: bytes) -> None:
-        """Send a request as soon as the line is free. The caller need not wait for the reply."""
+    def post(self, request: bytes) -> int:
+        """Send a request once the line is free, and return how long that took. Do not wait for the reply."""
+        asked_at = self._link.now()
         self._wait_for_silence()
+        waited = self._link.now() - asked_at
         self._link.write(request)
         self._request, self._heard = request, b""
         self._echo = request if self._echoes and request[1] == codec.WRITE_ONE else b""
         self._reply_due = self._link.now() + self._duration(request)
+        return waited
 
     def collect(self, deadline: int) -> bytes | None:
         """Return the reply to the request that was posted last."""

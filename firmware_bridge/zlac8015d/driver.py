@@ -168,7 +168,7 @@ class Zlac8015dDriver(Driver):
         return codec.write(NO_ADDRESS if harmless else self._client.address, board.TARGETS, targets)
 
     def send(self, frame: bytes) -> None:
-        self._client.post(frame)
+        self.send_waited = self._client.post(frame)
         self._last_frame = frame
 
     def check_health(self, deadline: int) -> None:

@@ -90,6 +90,8 @@ def live(
 
 
 def _application(connection: "Connection[Any, Any]") -> None:
+    # Under `nohup` the hang-up would stay ignored, which is not what a terminal's user has.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     policy, robot, ports, log, seconds, blocked_console = connection.recv()
     controller = Controller(policy, robot, ports, random_goals=True, seconds=seconds, log=log)
     screen, console = os.pipe()
