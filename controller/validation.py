@@ -76,7 +76,7 @@ def _explain(model: type[BaseModel], data: Any, detail: ErrorDetails) -> str:
     if detail["type"] == "value_error":
         message = detail["msg"].removeprefix("Value error, ")
     else:
-        message = f"{detail['msg'][0].lower()}{detail['msg'][1:]}, not {str(detail['input'])[:40]}"
+        message = f"{detail['msg'][0].lower()}{detail['msg'][1:]}, not {repr(detail['input'])[:40]}"
     return f"{place}: {message}" if place else message
 
 

@@ -12,6 +12,7 @@ PACKAGES = ("firmware_bridge", "controller", "sim", "export", "training")
 EXTRAS = {
     "pybullet": "sim",
     "gymnasium": "sim",
+    "xacro": "sim",
     "matplotlib": "sim",
     "PIL": "sim",
     "minari": "minari",
