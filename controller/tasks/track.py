@@ -32,7 +32,7 @@ class Track(Reach):
 
     Settings = TrackSettings
     settings: TrackSettings
-    training: ClassVar[Mapping[str, Any]] = {**Reach.training, "steps": 100_000, "lr_decay_steps": 100_000}
+    training: ClassVar[Mapping[str, Any]] = {**Reach.training, "eval_every": 35_000, "eval_episodes": 80}
 
     def __init__(self, robot: Robot) -> None:
         super().__init__(robot)
@@ -97,7 +97,10 @@ class Track(Reach):
     def _joint_motions(self, state: State, tool_motions: Array) -> Array:
         """Return the least joint motions that give these, by damped least squares: (..., joints, k)."""
         damping = (DAMPING * self.settings.max_radius) ** 2
-        return joint_steps(self._chain.slopes(state.position), tool_motions, damping)
+        # A joint that has reached its stop is lost to the path, so one near it is given less of the work.
+        offset = ((state.position - self._middle) / self._half_range)[..., None]
+        freedom = np.sqrt(np.maximum(1.05 - offset * offset, 0.05))
+        return freedom * joint_steps(self._chain.slopes(state.position) * freedom, tool_motions, damping)
 
     def _curves(
         self, random: np.random.Generator, state: State, at_tool: bool, radius: float, length: float
