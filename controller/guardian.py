@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from controller.realtime import LOOP_PRIORITY, lock_memory, raise_priority
+from controller.realtime import LOOP_PRIORITY, drop_priority, lock_memory, raise_priority
 from controller.signals import ignore_ending_signals
 
 LEAD_S = 0.02
@@ -71,6 +71,7 @@ class Guardian:
     def dismiss(self) -> None:
         """The robot is at rest. Wait until the guardian has let go of the ports."""
         if self.pid:
+            drop_priority(self.pid)
             os.kill(self.pid, signal.SIGKILL)
             os.waitpid(self.pid, 0)
 

@@ -18,7 +18,7 @@ from controller.controller import Controller, Emulated
 from controller.foreign import ForeignNetwork, load_network
 from controller.policy import Policy
 from controller.process import Child
-from controller.realtime import Rights, enter_realtime
+from controller.realtime import Rights, drop_priority, enter_realtime
 from controller.robot import MAX_RATE_HZ, Robot, stale_limit_s
 from controller.robot_file import load_robot
 from controller.rows import Rows
@@ -204,5 +204,6 @@ def _serve_inference(connection: "Connection[Any, Any]") -> None:
         infer()
         took = clock.now() - started
         timings[schedule.ticks - 1] = schedule.woke_at, schedule.slot, took / 1000, schedule.lateness / 1000
+    drop_priority()
     names = ("time_ns", "slot", "inference_us", "lateness_us")
     connection.send((dict(zip(names, timings[: schedule.ticks].T, strict=True)), rights))

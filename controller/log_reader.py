@@ -46,7 +46,7 @@ class Transitions(NamedTuple):
 
 @dataclass(frozen=True)
 class Log:
-    """`log["position"]` is one column of `ticks`. docs/formats.md lists them."""
+    """`log["position"]` is one column of `ticks`. docs/logs.md lists them."""
 
     ticks: Rows
     robot: Robot

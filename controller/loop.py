@@ -250,10 +250,11 @@ class Loop:
 
     def _log(self, acting: bool, ending: Ending) -> None:
         schedule, policy = self._schedule, self._policy
+        waited = self.drives.send_waited
         timings = (
             self._inference_ns * acting,
-            self._sent_at - self._read_at,
-            self._read_at - schedule.woke_at,
+            self._sent_at - self._read_at - waited,
+            self._read_at - schedule.woke_at + waited,
             schedule.lateness,
             self._freshness.age(self._read_at),
         )

@@ -14,7 +14,7 @@ from controller.log_writer import log_header
 from controller.loop import Loop, Orders, Summary, Witness, tick_type
 from controller.policy import Policy
 from controller.process import Child
-from controller.realtime import enter_realtime, lock_memory
+from controller.realtime import LOOP_PRIORITY, drop_priority, enter_realtime, lock_memory, raise_priority
 from controller.robot import Robot
 from controller.rows import RowSender, open_pipe
 from controller.signals import on_signals
@@ -131,7 +131,9 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
         switchboard = _Switchboard(loop, plan, connection, logger)
         stack.enter_context(on_signals(loop.stop))
         rights = enter_realtime()
+        drop_priority()
         rights.check(robot.safety.require_realtime)
+        stack.callback(drop_priority)
         loop.connect()
         connection.send((rights, loop.state))
         if connection.recv()[0] != "start":
@@ -142,7 +144,7 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
             # The operator may have taken minutes to agree, and moved the robot meanwhile.
             loop.connect()
             summary = (
-                _run_guarded(loop, switchboard, cores) if not plan.orders.shadow else loop.run(switchboard)
+                _run(loop, switchboard) if plan.orders.shadow else _run_guarded(loop, switchboard, cores)
             )
         except (Refusal, Fault):
             if plan.log:
@@ -159,6 +161,11 @@ def _run_guarded(loop: Loop, switchboard: _Switchboard, cores: set[int]) -> Summ
     try:
         # Forking made every page copy-on-write, and locking takes those faults now rather than in a tick.
         lock_memory()
-        return loop.run(switchboard)
+        return _run(loop, switchboard)
     finally:
         guardian.dismiss()
+
+
+def _run(loop: Loop, switchboard: _Switchboard) -> Summary:
+    raise_priority(LOOP_PRIORITY)
+    return loop.run(switchboard)

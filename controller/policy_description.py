@@ -69,6 +69,8 @@ def task_checks(robot: Robot) -> list[TaskCheck]:
 def check_match(description: PolicyDescription, robot: Robot) -> None:
     """Refuse a robot that would show the policy something other than what it was trained on."""
     trained = description.robot
+    if trained is None and description.env is None:
+        raise Refusal("the policy names no robot: export it again with --robot")
     if trained is None:
         raise Refusal(
             f"the policy was trained on {description.env}, not on a robot: train it with a robot file"

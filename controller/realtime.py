@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import resource
+from contextlib import suppress
 from dataclasses import dataclass
 
 from firmware_bridge.errors import Refusal
@@ -57,6 +58,12 @@ def raise_priority(priority: int) -> bool:
         ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0)
         return False
     return True
+
+
+def drop_priority(pid: int = 0) -> None:
+    """Setting up and tearing down take tens of milliseconds, which another robot's loop cannot spare."""
+    with suppress(OSError):
+        os.sched_setscheduler(pid, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
 
 
 def pin(core: int) -> int | None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from controller.body import State
 from controller.process import Child
-from controller.realtime import LOOP_PRIORITY, pin, raise_priority
+from controller.realtime import LOOP_PRIORITY, drop_priority, pin, raise_priority
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
 from firmware_bridge.errors import Refusal, suggest
@@ -158,4 +158,7 @@ def _serve(connection: "Connection[Any, Any]") -> None:
     raise_priority(LOOP_PRIORITY - 1)
     bench.advance(time.monotonic_ns())
     connection.send([terminal.name for terminal in terminals])
-    _Server(bench, terminals, connection).serve()
+    try:
+        _Server(bench, terminals, connection).serve()
+    finally:
+        drop_priority()
