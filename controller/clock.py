@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 SPIN_NS = 100_000
-REHEARSAL_NS = 600_000
+REHEARSAL_NS, REHEARSALS = 700_000, 4
 COLD_PERIOD_NS = 4_000_000
 """A processor that sleeps this long has lost its caches, and the same code takes several times longer."""
 
@@ -56,7 +56,12 @@ class Schedule:
         clock, deadline = self._clock, self.next_deadline
         if rehearse and self.period >= COLD_PERIOD_NS and clock.now() < deadline - REHEARSAL_NS:
             clock.sleep_until(deadline - REHEARSAL_NS)
-            self._rehearse()
+            # One pass fills the caches, and the branch predictor needs a few more.
+            for _ in range(REHEARSALS):
+                started = clock.now()
+                self._rehearse()
+                if 2 * clock.now() - started > deadline - SPIN_NS:
+                    break
             clock.sleep_until(deadline, REHEARSAL_NS)
         else:
             clock.sleep_until(deadline, min(SPIN_NS, self.period // 8))

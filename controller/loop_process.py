@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from controller.clock import SystemClock
+from controller.clock import COLD_PERIOD_NS, SystemClock
 from controller.guardian import Guardian
 from controller.log_writer import log_header
 from controller.loop import Loop, Orders, Summary, Witness, tick_type
@@ -22,6 +22,7 @@ from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import SerialLink
 
 MESSAGES_A_TICK = 8
+REPLY_SPIN_NS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
     robot, cores = plan.robot, os.sched_getaffinity(0)
     with ExitStack() as stack:
         ports = zip(plan.ports, robot.buses, strict=True)
-        links = [stack.enter_context(closing(SerialLink(port, bus.baud))) for port, bus in ports]
+        spin_ns = REPLY_SPIN_NS * (robot.period_s * 1e9 >= COLD_PERIOD_NS)
+        links = [stack.enter_context(closing(SerialLink(port, bus.baud, spin_ns))) for port, bus in ports]
         loop = Loop(robot, plan.policy, links, SystemClock(), plan.orders)
         switchboard = _Switchboard(loop, plan, connection, logger)
         stack.enter_context(on_signals(loop.stop))

@@ -57,8 +57,9 @@ class SerialLink:
 
     now = staticmethod(time.monotonic_ns)
 
-    def __init__(self, device: str, baud: int) -> None:
-        self.name, self.baud = device, baud
+    def __init__(self, device: str, baud: int, spin_ns: int = 0) -> None:
+        """A read stays awake for its first `spin_ns`, so that the reply finds the processor's caches warm."""
+        self.name, self.baud, self._spin_ns = device, baud, spin_ns
         self._port = open_port(device, baud)
         self._descriptor = self._port.fileno()
         self._readers = [self._descriptor]
@@ -74,8 +75,14 @@ class SerialLink:
             raise Fault(f"port {self.name} is jammed: it takes no more bytes")
 
     def read(self, deadline: int) -> bytes:
-        if not select.select(self._readers, (), (), max(deadline - time.monotonic_ns(), 0) * 1e-9)[0]:
-            return b""
+        awake_until = min(deadline, time.monotonic_ns() + self._spin_ns)
+        while True:
+            now = time.monotonic_ns()
+            timeout = 0 if now < awake_until else max(deadline - now, 0) * 1e-9
+            if select.select(self._readers, (), (), timeout)[0]:
+                break
+            if now >= awake_until:
+                return b""
         try:
             data = os.read(self._descriptor, READ_SIZE)
         except OSError:
