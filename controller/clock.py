@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 SPIN_NS = 100_000
-REHEARSAL_NS, REHEARSALS = 700_000, 4
+REHEARSAL_NS = 500_000
 COLD_PERIOD_NS = 4_000_000
 """A processor that sleeps this long has lost its caches, and the same code takes several times longer."""
 
@@ -52,17 +52,24 @@ class Schedule:
         """Go on where another process's schedule left off."""
         self._start, self.slot, self._next_slot, self.ticks = start, slot, slot + 1, ticks
 
+    def rehearse_before(self, moment: int, passes: int) -> bool:
+        """In a slow loop with time to spare, rehearse so as to be done by `moment`. Return whether it did."""
+        clock = self._clock
+        if self.period < COLD_PERIOD_NS or clock.now() > moment - REHEARSAL_NS // 2:
+            return False
+        clock.sleep_until(moment - REHEARSAL_NS)
+        # One pass fills the caches, and the branch predictor needs a few more.
+        for _ in range(passes):
+            started = clock.now()
+            self._rehearse()
+            if not 0 < clock.now() - started <= moment - clock.now():
+                break
+        return True
+
     def wait(self, rehearse: bool = True) -> None:
         clock, deadline = self._clock, self.next_deadline
-        if rehearse and self.period >= COLD_PERIOD_NS and clock.now() < deadline - REHEARSAL_NS:
-            clock.sleep_until(deadline - REHEARSAL_NS)
-            # One pass fills the caches, and the branch predictor needs a few more.
-            for _ in range(REHEARSALS):
-                started = clock.now()
-                self._rehearse()
-                if 2 * clock.now() - started > deadline - SPIN_NS:
-                    break
-            clock.sleep_until(deadline, REHEARSAL_NS)
+        if rehearse and self.rehearse_before(deadline - SPIN_NS, passes=1):
+            clock.sleep_until(deadline, REHEARSAL_NS + SPIN_NS)
         else:
             clock.sleep_until(deadline, min(SPIN_NS, self.period // 8))
         self.woke_at = clock.now()

@@ -1,6 +1,6 @@
 """All of a robot's buses as one, in the robot's joint order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -53,10 +53,11 @@ class Drives:
         self._unanswered: list[Driver] = []
         self.received_at = 0
 
-    def exchange(self, deadline: int) -> list[bytes] | None:
+    def exchange(self, deadline: int, meanwhile: Callable[[], object] = lambda: None) -> list[bytes] | None:
         """Ask every bus for its state at once. Return the replies, or None unless all came in time."""
         for driver in self.drivers:
             driver.request()
+        meanwhile()
         replies, self._unanswered = [], []
         for driver in self.drivers:
             if (reply := driver.receive(deadline)) is not None:

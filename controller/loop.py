@@ -1,7 +1,7 @@
 """The control loop. It is handed its clock and its links, and never knows whether they are real."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -82,7 +82,7 @@ class Loop:
     def connect(self) -> None:
         """Check everything that can be checked without torque, and warm up."""
         robot, orders = self._robot, self._orders
-        self._replies, bus_s = preflight.probe(self.drives, self._clock)
+        self._replies, self._round_trip, bus_s = preflight.probe(self.drives, self._clock)
         self.state = self.task.body.first_state(self.drives.decode(self._replies)[0])
         if orders.pose is not None:
             self.state = self.state._replace(pose=np.array(orders.pose, dtype=float))
@@ -163,7 +163,7 @@ class Loop:
             self._witness.listen()
             if not self._stop_asked:
                 self._follow_feeds()
-            self._sense()
+            self._sense(self._rehearse_until_the_reply)
             if self._stop_asked:
                 return
             if approach.ticks_left and episodes.active and not orders.shadow:
@@ -196,13 +196,13 @@ class Loop:
             self._sense()  # The stop begins in this tick, and its row needs a measurement.
             raise
 
-    def _sense(self) -> None:
+    def _sense(self, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Bring `state` up to date, or leave the last sample in it and note that it has aged."""
         drives, freshness, schedule = self.drives, self._freshness, self._schedule
         deadline = schedule.woke_at + int(schedule.period * REPLY_SHARE)
         freshness.prepare(deadline)
         self._read_at, self._fresh_replies = schedule.woke_at, None
-        replies = drives.exchange(deadline)
+        replies = drives.exchange(deadline, meanwhile)
         self._read_at = drives.received_at if replies else self._clock.now()
         state = self._estimate(replies) if replies else None
         self._fresh_replies = replies if state else None
@@ -229,6 +229,9 @@ class Loop:
         self._inference_ns = now() - started
         self._requested = self.task.command(policy.action)
         return self.guard.limit(self._requested)
+
+    def _rehearse_until_the_reply(self) -> None:
+        self._schedule.rehearse_before(self._schedule.woke_at + self._round_trip, passes=5)
 
     def _rehearse(self) -> None:
         """Go through the motions on the last reply, sending and keeping nothing, to warm the caches."""

@@ -16,8 +16,8 @@ START_MARGIN = 0.1
 """How far past a limit a joint may start. A sagging arm rests a little outside its range."""
 
 
-def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], float]:
-    """Return a reply to a state request, and the seconds for which the busiest tick will need the bus."""
+def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], int, float]:
+    """Return a state reply, its quickest round trip in ns, and the busiest tick's bus seconds."""
     for driver in drives.drivers:
         driver.connect()
     answered = []
@@ -27,10 +27,14 @@ def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], float]:
             answered.append((replies, drives.received_at - asked_at))
     if not answered:
         raise Refusal("the motors answer one by one but not together: check the cable, and for repeated ids")
-    round_trip_s = min(duration for _, duration in answered) * 1e-9
-    return answered[-1][0], max(
-        max(driver.round_trips * round_trip_s, driver.cycle_seconds(driver.motors, driver.link.baud))
-        for driver in drives.drivers
+    round_trip = min(duration for _, duration in answered)
+    return (
+        answered[-1][0],
+        round_trip,
+        max(
+            max(driver.round_trips * round_trip * 1e-9, driver.cycle_seconds(driver.motors, driver.link.baud))
+            for driver in drives.drivers
+        ),
     )
 
 
