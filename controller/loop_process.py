@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from controller.clock import COLD_PERIOD_NS, SystemClock
 from controller.guardian import Guardian
@@ -127,8 +127,7 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
     robot, cores = plan.robot, os.sched_getaffinity(0)
     with ExitStack() as stack:
         ports = zip(plan.ports, robot.buses, strict=True)
-        spin_ns = REPLY_SPIN_NS * (robot.period_s * 1e9 >= COLD_PERIOD_NS)
-        links = [stack.enter_context(closing(SerialLink(port, bus.baud, spin_ns))) for port, bus in ports]
+        links = [stack.enter_context(closing(SerialLink(port, bus.baud))) for port, bus in ports]
         loop = Loop(robot, plan.policy, links, SystemClock(), plan.orders)
         switchboard = _Switchboard(loop, plan, connection, logger)
         stack.enter_context(on_signals(loop.stop))
@@ -169,5 +168,8 @@ def _run_guarded(loop: Loop, switchboard: _Switchboard, cores: set[int]) -> Summ
 
 
 def _run(loop: Loop, switchboard: _Switchboard) -> Summary:
-    raise_priority(LOOP_PRIORITY)
+    # Without priority, spinning would only compete with the kernel's worker that delivers the bytes.
+    if raise_priority(LOOP_PRIORITY) and loop.task.robot.period_s * 1e9 >= COLD_PERIOD_NS:
+        for driver in loop.drives.drivers:
+            cast(SerialLink, driver.link).spin_ns = REPLY_SPIN_NS
     return loop.run(switchboard)

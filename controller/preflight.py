@@ -11,6 +11,7 @@ from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
 PROBES = 8
+TURNAROUND_NS = 150_000
 PROBE_PATIENCE_NS = 100_000_000
 START_MARGIN = 0.1
 """How far past a limit a joint may start. A sagging arm rests a little outside its range."""

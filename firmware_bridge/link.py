@@ -57,9 +57,10 @@ class SerialLink:
 
     now = staticmethod(time.monotonic_ns)
 
-    def __init__(self, device: str, baud: int, spin_ns: int = 0) -> None:
-        """A read stays awake for its first `spin_ns`, so that the reply finds the processor's caches warm."""
-        self.name, self.baud, self._spin_ns = device, baud, spin_ns
+    def __init__(self, device: str, baud: int) -> None:
+        self.name, self.baud = device, baud
+        self.spin_ns = 0
+        """A read stays awake this long, so that the reply finds the processor's caches warm."""
         self._port = open_port(device, baud)
         self._descriptor = self._port.fileno()
         self._readers = [self._descriptor]
@@ -75,7 +76,7 @@ class SerialLink:
             raise Fault(f"port {self.name} is jammed: it takes no more bytes")
 
     def read(self, deadline: int) -> bytes:
-        awake_until = min(deadline, time.monotonic_ns() + self._spin_ns)
+        awake_until = min(deadline, time.monotonic_ns() + self.spin_ns)
         while True:
             now = time.monotonic_ns()
             timeout = 0 if now < awake_until else max(deadline - now, 0) * 1e-9
