@@ -25,8 +25,9 @@ from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link
 from firmware_bridge.motors import Array
 
-REPLY_SHARE = 0.7
-"""The part of a period for which a reply is awaited."""
+REPLY_SHARE, FAST_REPLY_SHARE = 0.7, 0.85
+"""The part of a period for which a reply is awaited. From FAST_HZ up, wake-up jitter needs more of it."""
+FAST_HZ = 500
 HEALTH_EVERY_NS = 18_000_000
 
 
@@ -78,6 +79,8 @@ class Loop:
         self._fresh_replies: list[bytes] | None = None
         self._schedule = Schedule(clock, robot.rate_hz, self._rehearse)
         self._sent_in_slot = self._schedule.slot
+        share = FAST_REPLY_SHARE if robot.rate_hz >= FAST_HZ else REPLY_SHARE
+        self._reply_patience = int(self._schedule.period * share)
 
     def connect(self) -> None:
         """Check everything that can be checked without torque, and warm up."""
@@ -199,7 +202,7 @@ class Loop:
     def _sense(self, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Bring `state` up to date, or leave the last sample in it and note that it has aged."""
         drives, freshness, schedule = self.drives, self._freshness, self._schedule
-        deadline = schedule.woke_at + int(schedule.period * REPLY_SHARE)
+        deadline = schedule.woke_at + self._reply_patience
         freshness.prepare(deadline)
         self._read_at, self._fresh_replies = schedule.woke_at, None
         replies = drives.exchange(deadline, meanwhile)
