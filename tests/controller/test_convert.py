@@ -100,7 +100,7 @@ def test_a_torn_log_gives_its_intact_part(log, tmp_path, write):
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_users_own_task_loads_only_through_the_robot_file(tmp_path, write):
     log, robot = own_task_log(tmp_path)
-    with pytest.raises(Refusal, match="pass --robot"):
+    with pytest.raises(Refusal, match="as --robot"):
         write(log, tmp_path / "out")
     assert write(log, tmp_path / "out", robot).transitions == 20
     code = tmp_path / "spin.py"
