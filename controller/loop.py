@@ -182,13 +182,14 @@ class Loop:
                 episodes.advance(self.state, ending)
             if orders.shadow:
                 continue
-            if not self._freshness.age(schedule.woke_at + schedule.period):
-                tracking.check(self.state, self.guard.setpoint, schedule.woke_at)
-            overruns.check(schedule)
+            # Health goes first: a motor that has restarted does not follow either, and that is the cause.
             if schedule.woke_at - polled_at >= HEALTH_EVERY_NS:
                 polled_at = schedule.woke_at
                 for driver in self.drives.drivers:
                     driver.check_health(schedule.next_deadline - schedule.period // 20)
+            if not self._freshness.age(schedule.woke_at + schedule.period):
+                tracking.check(self.state, self.guard.setpoint, schedule.woke_at)
+            overruns.check(schedule)
 
     def _follow_feeds(self) -> None:
         try:
