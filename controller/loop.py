@@ -197,7 +197,12 @@ class Loop:
             if self.pose_feed:
                 self.state = self.pose_feed.correct(self.state, self._schedule.woke_at)
         except Exception:
-            self._sense()  # The stop begins in this tick, and its row needs a measurement.
+            # Braking does not wait for a round trip, so this tick's row repeats the last sample.
+            self._read_at, self.state = (
+                self._schedule.woke_at,
+                self.state._replace(applied=self.guard.applied),
+            )
+            self._freshness.note_miss(self._read_at)
             raise
 
     def _sense(self, meanwhile: Callable[[], object] = lambda: None) -> None:

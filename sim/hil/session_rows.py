@@ -208,7 +208,8 @@ def unprotected_drive(setup: Setup) -> str:
 def leftover_state(setup: Setup) -> str:
     trial = Trial(setup)
     trial.run("unplugged")
-    trial.settle()
+    # On level ground, so that a base whose watchdog lets it coast comes to rest.
+    trial.clock.sleep(10)
     trial.wire.unplugged = False
     # A tripped watchdog, and junk in both directions.
     trial.wire.carry(trial.random.bytes(50), trial.clock.now())
