@@ -104,7 +104,8 @@ def test_a_users_own_task_loads_only_through_the_robot_file(tmp_path, write):
         write(log, tmp_path / "out")
     assert write(log, tmp_path / "out", robot).transitions == 20
     code = tmp_path / "spin.py"
-    code.write_text(code.read_text().replace('"left_error": "rad/s", ', ""))
+    narrower = "\n\nwide = Spin.observe\nSpin.observe = lambda *arguments: wide(*arguments)[..., 1:]\n"
+    code.write_text(code.read_text().replace('"left_error": "rad/s", ', "") + narrower)
     with pytest.raises(Refusal, match="2 values in each observation, and the task now has 1"):
         write(log, tmp_path / "again", robot)
 
