@@ -11,6 +11,7 @@ from stable_baselines3.common.logger import Logger
 
 import kilotick
 from training.agent import learning_mode
+from training.pace import Alarms, pace_at
 from training.replay import Replay
 from training.settings import Settings
 from training.td3 import TD3
@@ -20,6 +21,7 @@ ROWS, ROUNDS, UPDATES = 20_000, 5, 200
 
 def ours(hidden: tuple[int, ...], data: tuple) -> Callable[[], None]:
     settings = Settings(hidden=hidden, activation="relu", n_step=1)
+    pace = pace_at(settings, 0, Alarms())
     with learning_mode():
         learner = TD3(data[0].shape[1], data[1].shape[1], settings)
         replay = Replay(learner.columns, ROWS, ROWS, 1, settings.gamma)
@@ -28,7 +30,7 @@ def ours(hidden: tuple[int, ...], data: tuple) -> Callable[[], None]:
     def update() -> None:
         with learning_mode():
             for _ in range(UPDATES):
-                learner.update(replay)
+                learner.update(replay, pace)
 
     return update
 

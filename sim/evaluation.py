@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from controller.policy import Policy
 from controller.policy_description import check_match
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
+from controller.tasks.task import Flags
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
-from sim.batch import RobotBatch
+from sim.batch import Outcome, RobotBatch
 from sim.environment import GymBatch
 from sim.pool import Pool
 from sim.showing import film, watch
@@ -35,6 +37,17 @@ class Evaluation:
     success_rate: float | None
 
 
+class Played(NamedTuple):
+    """One entry for each episode. A success is 1 or 0, or NaN without a success rule."""
+
+    returns: Array
+    successes: Array
+
+    def summary(self) -> Evaluation:
+        rate = None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
+        return Evaluation(len(self.returns), float(self.returns.mean()), rate)
+
+
 def stored_subject(robot: Robot | None, env: str | None) -> Robot | str:
     """Return what a run or policy was trained on, unless making it would import code that the file names."""
     if robot:
@@ -46,12 +59,14 @@ def stored_subject(robot: Robot | None, env: str | None) -> Robot | str:
     return env
 
 
-def evaluation_pool(subject: Robot | str, episodes: int) -> Pool:
+def evaluation_pool(subject: Robot | str, episodes: int, workers: int | None = None) -> Pool:
     """Return environments that ask the policy on every tick, as the robot will."""
     count = min(episodes, SLOTS)
     if isinstance(subject, str):
         return Pool(partial(GymBatch, subject), count, workers=0)
-    return Pool(partial(RobotBatch, subject), count, workers=min(os.cpu_count() or 1, 4))
+    return Pool(
+        partial(RobotBatch, subject), count, min(os.cpu_count() or 1, 4) if workers is None else workers
+    )
 
 
 def evaluate(
@@ -64,12 +79,14 @@ def evaluate(
     plant: Mapping[str, float] | None = None,
     video: str | Path | None = None,
     gui: bool = False,
+    workers: int | None = None,
     on_progress: Callable[[int], object] = lambda finished: None,
     on_showing: Callable[[float], object] = lambda share: None,
 ) -> Evaluation:
     """Score a policy on randomised plants and unseen goals: by default, those of what it was trained on.
 
     Before that, `video` records the first of those episodes as a GIF, and `gui` plays them in a window.
+    A robot is simulated in `workers` processes: by default one a core, up to four. 0 means this one.
     """
     if video and Path(video).suffix.lower() != ".gif":
         raise Refusal(f"--video writes a GIF: end {video} in .gif")
@@ -87,27 +104,33 @@ def evaluate(
             film(policy, subject, seeds, Path(video), on_showing)
     elif plant or video or gui:
         raise Refusal("--plant, --video and --gui need a robot, and this is a Gymnasium environment")
-    with evaluation_pool(subject, episodes) as pool:
+    with evaluation_pool(subject, episodes, workers) as pool:
         if len(pool.spaces().actions) != len(description.actions):
             raise Refusal(f"{env} does not take the policy's {len(description.actions)} actions")
-        return play(policy, pool, episodes, first_seed, on_progress)
+        return play_episodes(policy, pool, episodes, first_seed, on_progress).summary()
 
 
-def play(
+def play_episodes(
     act: Callable[[Array], Array],
     pool: Pool,
     episodes: int,
     first_seed: int,
     on_progress: Callable[[int], object] = lambda finished: None,
-) -> Evaluation:
-    """Run episodes with consecutive seeds, so that the result does not depend on the pool's size."""
+    on_step: Callable[[Array, Array, Outcome, Flags], object] = lambda *step: None,
+) -> Played:
+    """Run episodes with consecutive seeds, so that the result does not depend on the pool's size.
+
+    `on_step` gets each slot's observation, action and outcome, and whether it is in its first episode.
+    """
     playing = np.arange(pool.count)
     returns, successes = np.zeros(episodes), np.zeros(episodes)
     observation = pool.begin([first_seed + episode for episode in playing.tolist()])
     finished = 0
     while finished < episodes:
-        pool.send(act(observation), [first_seed + episode + pool.count for episode in playing.tolist()])
+        seen, action = observation, act(observation)
+        pool.send(action, [first_seed + episode + pool.count for episode in playing.tolist()])
         outcome, observation = pool.receive()
+        on_step(seen, action, outcome, playing < pool.count)
         counted = playing < episodes
         ended = outcome.terminated | outcome.truncated
         returns[playing[counted]] += outcome.reward[counted]
@@ -116,5 +139,4 @@ def play(
             finished += int((counted & ended).sum())
             playing = playing + pool.count * ended
             on_progress(finished)
-    success_rate = None if np.isnan(successes).all() else float(np.nan_to_num(successes).mean())
-    return Evaluation(episodes, float(returns.mean()), success_rate)
+    return Played(returns, successes)

@@ -11,24 +11,28 @@ from threadpoolctl import threadpool_limits
 from export.actor import Actor
 from firmware_bridge.motors import Array
 from sim.batch import Outcome, Spaces
+from training.health import Health
+from training.network import Network
+from training.pace import Pace, pace_at
 from training.replay import Replay
 from training.settings import Settings
 from training.td3 import TD3
 
-FINAL_RATE_SHARE = 0.1
-
 
 class Agent:
     def __init__(self, spaces: Spaces, settings: Settings) -> None:
-        self.settings = settings
-        self.learner = TD3(len(spaces.observations), len(spaces.actions), settings)
+        self.settings, self.spaces = settings, spaces
+        observations, actions = len(spaces.observations), len(spaces.actions)
+        self.learner, self.health = TD3(observations, actions, settings), Health()
         self.replay = Replay(
             self.learner.columns, settings.replay_size, settings.envs, settings.n_step, settings.gamma
         )
         self.steps = 0
         self._centre, self._half_range = (spaces.high + spaces.low) / 2, (spaces.high - spaces.low) / 2
         self._units = torch.tensor(np.array([self._centre, self._half_range]), dtype=torch.float32)
-        self._layers = [(layer[0, :, 1:], layer[0, :, 0]) for layer in self.learner.actor.layers]
+        # Acting stays on the processor, wherever the learner is.
+        self._acting = Network([observations, *settings.hidden, actions], extra=actions)
+        self._layers = [(layer[0, :, 1:], layer[0, :, 0]) for layer in self._acting.layers]
         self._random = np.random.default_rng(settings.seed)
         # Quiet environments show how to settle on a goal, and noisy ones find new ways there.
         levels = (np.arange(settings.envs)[:, None] + 0.5) / settings.envs
@@ -36,9 +40,10 @@ class Agent:
 
     @property
     def actor(self) -> Actor:
-        """The present policy. Its layers are views that change as learning goes on."""
+        """The present policy. Its layers are views, which the next call overwrites."""
+        self._acting.parameters.copy_(self.learner.actor.parameters)
         centre, half_range = self._units
-        scale = half_range * self.learner.scale
+        scale = half_range * self._acting.extra
         return Actor(
             self.replay.mean,
             self.replay.inverse_deviation,
@@ -47,6 +52,17 @@ class Agent:
             centre,
             scale,
         )
+
+    @property
+    def pace(self) -> Pace:
+        return pace_at(self.settings, self.steps, self.health.alarms)
+
+    def values(self, observation: Array, action: Array) -> Array:
+        """Return each critic's Q, as (critics, batch), for raw observations and actions."""
+        columns = self.replay.columns
+        rows = np.ones((len(observation), columns.width), dtype=np.float32)
+        rows[:, columns.observation], rows[:, columns.action] = observation, self._unit(action)
+        return self.learner.values(self.replay.normalise(torch.from_numpy(rows))).numpy().astype(float)
 
     def explore(self, observation: Array) -> Array:
         shape = (len(observation), len(self._centre))
@@ -67,15 +83,33 @@ class Agent:
         """Make the updates that the steps so far have earned."""
         settings = self.settings
         owed = int((self.steps - settings.random_steps) * settings.updates_per_step) - self.learner.updates
-        progress = self.steps / settings.lr_decay_steps if settings.lr_decay_steps else 0
+        pace = self.pace
         for _ in range(owed):
-            self.learner.update(self.replay, max(min(2 * (1 - progress), 1), FINAL_RATE_SHARE))
+            self.learner.update(self.replay, pace)
+            self.health.note(self.learner, pace)
+
+    def review(self) -> dict[str, float]:
+        """Return the monitors' means since the last review, and let the pace react to them."""
+        settings, pace = self.settings, self.pace
+        values = self.health.review(self.steps / settings.steps)
+        scales = zip(self.spaces.actions, self.learner.scale.tolist(), strict=True)
+        return values | {
+            "replay_age": self.replay.age,
+            "replay_fill": len(self.replay) / len(self.replay.rows),
+            "tau": pace.tau,
+            "policy_delay": pace.policy_delay,
+            "smoothing_noise": pace.smoothing_noise,
+            "actor_lr": pace.actor_lr,
+            "action_scale": self.learner.scale.mean().item(),
+            **{f"action_scale/{name}": scale for name, scale in scales},
+        }
 
     def state(self) -> dict[str, Any]:
         return {
             "steps": self.steps,
             "learner": self.learner.state(),
             "replay": self.replay.state(),
+            "health": self.health.state(),
             "exploration": self._random.bit_generator.state,
         }
 
@@ -83,6 +117,7 @@ class Agent:
         self.steps = state["steps"]
         self.learner.restore(state["learner"])
         self.replay.restore(state["replay"])
+        self.health = Health(**state.get("health", {}))
         self._random.bit_generator.state = state["exploration"]
 
     def _unit(self, action: Array) -> Array:

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.tensorboard import SummaryWriter
+
+from firmware_bridge.motors import Array
+
+Curves = dict[str, tuple[Array, Array]]
+"""Steps and values, by tag."""
 
 
 class Board:
@@ -16,5 +23,18 @@ class Board:
             if value is not None:
                 self._writer.add_scalar(f"{group}/{name}", value, step)
 
+    def flush(self) -> None:
+        self._writer.flush()
+
     def close(self) -> None:
         self._writer.close()
+
+
+def read_curves(folder: str | Path) -> Curves:
+    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    points = {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
+    return {
+        tag: (np.array([point.step for point in curve]), np.array([point.value for point in curve]))
+        for tag, curve in points.items()
+        if curve
+    }

@@ -19,12 +19,13 @@ from training.settings import Settings
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-def training_pool(subject: Robot | str, settings: Settings) -> Pool:
+def training_pool(subject: Robot | str, settings: Settings, workers: int | None = None) -> Pool:
     if isinstance(subject, str):
         return Pool(partial(GymBatch, subject), settings.envs, workers=0)
-    hold = max(1, round((settings.decision_seconds or 0) * subject.rate_hz))
-    make_batch = partial(RobotBatch, subject, hold=hold, episode_seconds=settings.episode_seconds)
-    return Pool(make_batch, settings.envs, workers=1)
+    make_batch = partial(
+        RobotBatch, subject, hold=settings.hold(subject), episode_seconds=settings.episode_seconds
+    )
+    return Pool(make_batch, settings.envs, 1 if workers is None else workers)
 
 
 class Collector:

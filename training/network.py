@@ -23,10 +23,11 @@ SILU_OF_THIS_IS_ONE = 1.2784645427610738
 class Network:
     """`members` networks of one shape that share nothing, and `extra` free parameters."""
 
-    def __init__(self, sizes: Sequence[int], members: int = 1, extra: int = 0) -> None:
+    def __init__(self, sizes: Sequence[int], members: int = 1, extra: int = 0, device: str = "cpu") -> None:
         shapes = [(members, outputs, 1 + inputs) for inputs, outputs in pairwise(sizes)]
         counts = [*map(math.prod, shapes), extra]
-        self.parameters = torch.zeros(sum(counts))
+        self.parameters = torch.zeros(sum(counts), device=device)
+        self.weights = self.parameters[: sum(counts) - extra]
         *layers, self.extra = self.parameters.split_with_sizes(counts)
         self.layers = [layer.view(shape) for layer, shape in zip(layers, shapes, strict=True)]
         """Each is (members, outputs, 1 + inputs), with the bias in the first column."""
@@ -34,7 +35,7 @@ class Network:
     def initialise(self, last_layer_range: float, generator: torch.Generator) -> None:
         for layer in self.layers:
             bound = last_layer_range if layer is self.layers[-1] else (layer.shape[-1] - 1) ** -0.5
-            layer.uniform_(-bound, bound, generator=generator)
+            layer.copy_(torch.empty(layer.shape).uniform_(-bound, bound, generator=generator))
 
 
 class Pass:
@@ -96,7 +97,7 @@ class Adam:
 
     def __init__(self, parameters: Tensor, gradient: Tensor) -> None:
         self._parameters, self._gradient = parameters, gradient
-        self.moments = torch.zeros(2, len(parameters))
+        self.moments = parameters.new_zeros(2, len(parameters))
         self._mean, self._square = self.moments
         self._divisor = torch.zeros_like(parameters)
 
@@ -113,6 +114,8 @@ def product(left: Tensor, right: Tensor, result: Tensor) -> Step:
     """Return a step that multiplies two stacks of matrices into `result`."""
     if left.shape[-1] == 1:
         return partial(torch.mul, left, right, out=result)
+    if not result.is_cpu:
+        return lambda: result.copy_(left @ right)
     # NumPy's BLAS works on the same memory, and on AMD processors runs at twice the speed of torch's.
     return partial(np.matmul, left.numpy(), right.numpy(), result.numpy())
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from controller.tasks.task import Flags
 from export.actor import OBSERVATION_CLIP
 from firmware_bridge.motors import Array
+from training.priorities import Priorities
 
 LARGEST_REPLAY_BYTES = 2**31
 
@@ -70,9 +71,15 @@ class Replay:
         for part in (columns.observation, columns.next_observation):
             self._least[part], self._most[part] = -OBSERVATION_CLIP, OBSERVATION_CLIP
         self.mean, self.inverse_deviation = self._scaling[:2, columns.observation]
+        self.priorities: Priorities | None = None
 
     def __len__(self) -> int:
         return min(self._added, self._rounds) * self._streams
+
+    @property
+    def age(self) -> float:
+        """The oldest row's age, as a share of the steps so far."""
+        return min(self._rounds / max(self._added, 1), 1)
 
     def add(
         self, seen: Array, action: Array, reward: Array, following: Array, terminated: Flags, ended: Flags
@@ -94,16 +101,30 @@ class Replay:
             rows[which, columns.discount] *= discount[which]
             rows[which, columns.next_observation] = following[which]
         self._episode_steps = (self._episode_steps + 1) * ~ended
+        if self.priorities:
+            self.priorities.admit(self._added % self._rounds * self._streams + np.arange(self._streams))
         self._added += 1
         self.normaliser.update(seen)
         self._rescale()
 
-    def sample(self, batch: Tensor, generator: torch.Generator) -> None:
-        """Fill `batch` with rows drawn uniformly, their observations normalised."""
-        torch.index_select(
-            self.rows, 0, torch.randint(len(self), batch.shape[:1], generator=generator), out=batch
-        )
-        batch.sub_(self._shift).mul_(self._scale).clamp_(self._least, self._most)
+    def sample(
+        self, batch: Tensor, generator: torch.Generator, correction: float | None = None
+    ) -> Tensor | None:
+        """Fill `batch` with rows, their observations normalised.
+
+        They are drawn uniformly or, given a `correction`, by priority. Then their weights are returned.
+        """
+        weights = None
+        if correction is None:
+            chosen = torch.randint(len(self), batch.shape[:1], generator=generator)
+        else:
+            self.priorities = self.priorities or Priorities(len(self.rows), np.ones(len(self)))
+            chosen, weights = self.priorities.draw(len(batch), generator, correction)
+        self.normalise(torch.index_select(self.rows, 0, chosen, out=batch))
+        return weights
+
+    def normalise(self, rows: Tensor) -> Tensor:
+        return rows.sub_(self._shift).mul_(self._scale).clamp_(self._least, self._most)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -111,12 +132,15 @@ class Replay:
             "added": self._added,
             "episode_steps": self._episode_steps.tolist(),
             "normaliser": self.normaliser.moments,
+            "priorities": self.priorities and self.priorities.state(len(self)),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self._added, self._episode_steps = state["added"], np.array(state["episode_steps"])
         self._by_round[: self._added] = state["rows"].numpy()
         self.normaliser.moments.copy_(state["normaliser"])
+        if stored := state.get("priorities"):
+            self.priorities = Priorities(len(self.rows), stored["values"].numpy(), stored["newcomer"])
         self._rescale()
 
     def _rescale(self) -> None:

@@ -23,13 +23,13 @@ from sim.batch import Spaces
 from training.agent import Agent
 from training.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 MAX_SETTINGS_MB = 64
 Snapshot = Literal["best", "last"]
 
 
 class RunDescription(Table):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     robot: Robot | None
     env: str | None
     settings: Settings
@@ -64,7 +64,8 @@ class RunFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise Refusal(f"another process is training in {self.path}: choose another folder") from None
-            if any(self.path.iterdir()) and not self._settings.exists():
+            others = [path for path in self.path.iterdir() if path.suffix != ".partial"]
+            if others and not self._settings.exists():
                 raise Refusal(f"{self.path} holds other files: choose a new or empty folder")
             yield
         finally:
@@ -94,14 +95,19 @@ class RunFolder:
                 shutil.copyfileobj(source, file)
 
     def load(self, name: Snapshot, settings: Settings | None = None) -> tuple[Agent, dict[str, Any]]:
-        """Return the agent and the whole snapshot. A run that was never evaluated has only its last."""
+        """Return the agent, on the processor unless `settings` say otherwise, and the whole snapshot.
+
+        A run that was never evaluated has only its last.
+        """
         description = self.description()
         path = self._snapshot(name if self._snapshot(name).exists() else "last")
         if not path.exists():
             raise Refusal(f"{self.path} has no snapshot yet: train it first")
-        agent = Agent(description.spaces, settings or description.settings)
+        agent = Agent(
+            description.spaces, settings or description.settings.model_copy(update={"device": "cpu"})
+        )
         try:
-            state: dict[str, Any] = torch.load(path, weights_only=True, mmap=True)
+            state: dict[str, Any] = torch.load(path, "cpu", weights_only=True, mmap=True)
             check_format(state["format"], FORMAT, path)
             agent.restore(state["agent"])
         except Refusal:

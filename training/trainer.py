@@ -9,30 +9,33 @@ from threading import Event
 from typing import Any
 
 import numpy as np
+import torch
 
 from controller.policy_description import passes, task_checks
 from controller.robot import Robot
 from controller.robot_file import load_robot
 from controller.signals import on_signals
 from controller.tasks import make_task
-from controller.validation import validate
 from firmware_bridge.errors import Fault, Refusal
-from sim.evaluation import SELECTION, Evaluation, episode_seed, evaluation_pool, play, stored_subject
+from sim.evaluation import SELECTION, Evaluation, episode_seed, evaluation_pool, play_episodes, stored_subject
 from sim.pool import Pool
 from training.agent import Agent, learning_mode
+from training.bias import Rollouts, true_bias
 from training.board import Board
 from training.collector import Collector, training_pool
 from training.run_folder import RunDescription, RunFolder
-from training.settings import Settings, resolve_settings
+from training.settings import Settings, layered, resolve_settings
 
 REPORT_EVERY = 500
 SNAPSHOT_EVERY_S = 60
 FIXED_FOR_THE_RUN = (
+    "recipe",
     "seed",
     "envs",
     "hidden",
     "activation",
     "critics",
+    "shared_critic_layers",
     "replay_size",
     "n_step",
     "gamma",
@@ -65,18 +68,21 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     resume: bool = False,
+    recipe: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
     on_progress: Callable[[TrainResult], object] = lambda result: None,
 ) -> TrainResult:
     """Train TD3 on a robot or a Gymnasium environment until the run holds `steps` steps in all.
 
-    Ctrl-C saves everything and returns with `interrupted` set.
+    Ctrl-C saves everything and returns with `interrupted` set. `workers` processes simulate a robot, and
+    0 means this one. Their number does not change the result.
     """
     if robot and env:
         raise Refusal("give a robot or --env, not both")
     folder = RunFolder(out)
-    given = {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None}
-    overrides = dict(settings or {}) | given
+    given = {"steps": steps, "seed": seed, "recipe": recipe}
+    overrides = dict(settings or {}) | {key: value for key, value in given.items() if value is not None}
     subject = load_robot(robot) if robot else env
     if resume and (folder.started or not subject):
         subject, resolved = _continued(folder, subject, overrides)
@@ -84,18 +90,19 @@ def train(
         resolved = resolve_settings(subject, overrides)
     else:
         raise Refusal("give a robot file, a preset or --env")
+    _check_device(resolved.device)
     with ExitStack() as stack:
         stack.enter_context(folder.claimed())
         if folder.started and not resume:
             raise Refusal(f"{folder.path} already holds a run: add --resume, or choose another folder")
         stop = Event()
         stack.enter_context(on_signals(stop.set))
-        pool = stack.enter_context(training_pool(subject, resolved))
-        judges = stack.enter_context(evaluation_pool(subject, resolved.eval_episodes))
+        pool = stack.enter_context(training_pool(subject, resolved, workers))
+        judges = stack.enter_context(evaluation_pool(subject, resolved.eval_episodes, workers))
         stack.enter_context(learning_mode())
-        run = _Run(folder, subject, resolved, pool, judges)
-        board = stack.enter_context(closing(Board(folder.path, run.agent.steps)))
-        return run.finish(board, stop, on_progress)
+        return stack.enter_context(closing(_Run(folder, subject, resolved, pool, judges))).finish(
+            stop, on_progress
+        )
 
 
 class _Run:
@@ -120,11 +127,17 @@ class _Run:
         self.agent, state = folder.load("last", settings) if folder.started else (Agent(spaces, settings), {})
         self._collector = Collector(pool, self.agent, state.get("collector"))
         self._best = Evaluation(**state["best"]) if state.get("best") else None
+        self._hold = settings.hold(description.robot)
         folder.describe(description)
+        self._board = Board(folder.path, self.agent.steps)
+        self._reported = time.monotonic(), self.agent.learner.actor_updates
 
-    def finish(self, board: Board, stop: Event, on_progress: Callable[[TrainResult], object]) -> TrainResult:
+    def close(self) -> None:
+        self._board.close()
+
+    def finish(self, stop: Event, on_progress: Callable[[TrainResult], object]) -> TrainResult:
         agent, settings = self.agent, self._settings
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_steps = time.monotonic(), agent.steps if self._folder.started else None
         while agent.steps < settings.steps and not stop.is_set():
             try:
                 self._collector.step()
@@ -133,46 +146,57 @@ class _Run:
                     self._save()
                 raise Fault(f"{fault}. The last good snapshot is in {self._folder.path}") from None
             if self._passed(REPORT_EVERY):
-                self._report(board)
+                self._report()
                 on_progress(self._result(interrupted=False))
             if self._passed(settings.eval_every) or agent.steps >= settings.steps:
-                self._evaluate(board)
-            elif time.monotonic() - self._saved_at > SNAPSHOT_EVERY_S:
+                self._evaluate()
+            if time.monotonic() - self._saved_at > SNAPSHOT_EVERY_S:
                 self._save()
-        interrupted = agent.steps < settings.steps
-        if interrupted:
+        if self._saved_steps != agent.steps:
             self._save()
-        on_progress(result := self._result(interrupted))
+        on_progress(result := self._result(interrupted=agent.steps < settings.steps))
         return result
 
     def _passed(self, interval: int) -> bool:
         return self.agent.steps % interval < self._settings.envs
 
-    def _report(self, board: Board) -> None:
-        values = self.agent.learner.measurements() if self.agent.learner.updates else {}
+    def _report(self) -> None:
+        values = self.agent.review()
         if returns := self._collector.finished_returns:
             values["episode_return"] = float(np.mean(returns))
             returns.clear()
-        board.write("train", values, self.agent.steps)
+        (then, before), now, done = self._reported, time.monotonic(), self.agent.learner.actor_updates
+        values["actor_updates_per_second"] = (done - before) / (now - then)
+        self._reported = now, done
+        self._board.write("train", values, self.agent.steps)
 
-    def _evaluate(self, board: Board) -> None:
-        settings = self._settings
+    def _evaluate(self) -> None:
+        agent, settings, rollouts = self.agent, self._settings, Rollouts()
         first_seed = episode_seed(SELECTION, settings.seed, 0)
-        score = play(self.agent.actor, self._judges, settings.eval_episodes, first_seed)
-        board.write(
-            "eval", {"mean_return": score.mean_return, "success_rate": score.success_rate}, self.agent.steps
-        )
+        score = play_episodes(
+            agent.actor, self._judges, settings.eval_episodes, first_seed, on_step=rollouts.note
+        ).summary()
+        values = {"mean_return": score.mean_return, "success_rate": score.success_rate}
+        if bias := true_bias(agent, rollouts.ticks(), self._hold):
+            values |= {
+                "predicted_q": bias.predicted,
+                "true_q": bias.followed,
+                "true_bias": bias.predicted - bias.followed,
+                "true_bias_share": bias.share,
+            }
+        self._board.write("eval", values, agent.steps)
         improved = bool(np.isfinite(score.mean_return)) and (
             self._best is None or _rank(score) >= _rank(self._best)
         )
         if improved:
             self._best = score
-        self._save(improved)
+            self._save(best=True)
 
     def _save(self, best: bool = False) -> None:
+        self._board.flush()
         state = {"agent": self.agent.state(), "collector": self._collector.state()}
         self._folder.save(state | {"best": self._best and asdict(self._best)}, best)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_steps = time.monotonic(), self.agent.steps
 
     def _result(self, interrupted: bool) -> TrainResult:
         return TrainResult(
@@ -186,9 +210,14 @@ class _Run:
         )
 
 
+def _check_device(device: str) -> None:
+    if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise Refusal(f"torch sees no device {device}: install a CUDA build of torch, or --set device=cpu")
+
+
 def _check_unchanged(folder: RunFolder, now: RunDescription) -> None:
     then = folder.description()
-    free = {"settings": now.settings, "env": now.env, "task_checks": now.task_checks}
+    free = {"format": now.format, "settings": now.settings, "env": now.env, "task_checks": now.task_checks}
     if then.model_copy(update=free) != now or (
         now.robot and not passes(make_task(now.robot), then.task_checks)
     ):
@@ -205,7 +234,8 @@ def _continued(
     stored = folder.description()
     if isinstance(subject, Robot) and subject != stored.robot:
         raise Refusal(f"{folder.path} was trained on another robot file: leave ROBOT out, or start a new run")
-    settings = validate(Settings, stored.settings.model_dump() | dict(overrides), "training settings")
+    # Naming the run's own recipe again must not undo what was set on top of it.
+    settings = layered(stored.settings.model_dump() | dict(overrides))
     for key in FIXED_FOR_THE_RUN:
         if getattr(settings, key) != getattr(stored.settings, key):
             raise Refusal(

@@ -9,7 +9,7 @@ import typer
 
 import kilotick
 from kilotick.commands import text
-from kilotick.commands.options import ROBOT_HELP, Env, Json, Plant, PolicyArgument
+from kilotick.commands.options import ROBOT_HELP, Env, Json, Plant, PolicyArgument, Recipe, Set
 from kilotick.commands.output import progress, reporting, scores
 
 if TYPE_CHECKING:
@@ -27,9 +27,8 @@ def train(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same run.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last snapshot.")] = False,
-    set_: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A training setting.")
-    ] = None,
+    recipe: Recipe = None,
+    set_: Set = None,
     as_json: Json = False,
 ) -> None:
     """Train a TD3 policy in simulation."""
@@ -38,7 +37,7 @@ def train(
     with reporting(as_json) as report:
         settings = parse_assignments(set_ or [])
         result = train_with_bar(
-            robot, out=out, env=env, steps=steps, seed=seed, resume=resume, settings=settings
+            robot, out=out, env=env, steps=steps, seed=seed, resume=resume, recipe=recipe, settings=settings
         )
         report(result, text.trained(result))
     raise typer.Exit(INTERRUPTED if result.interrupted else 0)

@@ -25,3 +25,7 @@ Plant = Annotated[
     ),
 ]
 Env = Annotated[str | None, typer.Option(help="A Gymnasium environment: ID, module:ID or FILE.py:CLASS.")]
+Recipe = Annotated[
+    str | None, typer.Option(metavar="NAME", help="fast (the default), paper, guarded or ddpg.")
+]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A training setting.")]

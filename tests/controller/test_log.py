@@ -94,8 +94,8 @@ def test_t2_time_limits_in_a_log_still_bootstrap(arm_policy, save, monkeypatch):
     constant, actions = np.zeros_like(steps.observation), np.random.default_rng(0).uniform(-1, 1, (100, 7))
     agent.replay.add(constant, actions, steps.reward, constant, steps.terminated, steps.truncated)
     for _ in range(2000):
-        agent.learner.update(agent.replay)
-    assert agent.learner.measurements()["q"] == pytest.approx(10, abs=0.3)
+        agent.learner.update(agent.replay, agent.pace)
+    assert agent.learner.target.mean() == pytest.approx(10, abs=0.3)
 
 
 def test_l2_a_torn_log_gives_every_whole_chunk_and_invents_nothing(rows, save):

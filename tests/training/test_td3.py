@@ -5,17 +5,17 @@ import pytest
 import torch
 from torch.nn import functional
 
+from training.pace import Alarms, pace_at
 from training.replay import Replay
-from training.settings import Settings
+from training.settings import Settings, layered
 from training.td3 import TD3
 
 OBSERVATIONS, ACTIONS = 5, 3
 
 
 def make(**changes):
-    settings = Settings(
-        **{"hidden": (16, 12), "batch_size": 32, "last_layer_range": 0.3, "n_step": 1} | changes
-    )
+    small = {"hidden": (16, 12), "batch_size": 32, "last_layer_range": 0.3, "n_step": 1}
+    settings = layered(small, changes)
     learner = TD3(OBSERVATIONS, ACTIONS, settings)
     replay = Replay(learner.columns, 200, 200, 1, settings.gamma)
     random = np.random.default_rng(0)
@@ -23,6 +23,10 @@ def make(**changes):
     over = random.random(200) < 0.2
     replay.add(seen, random.uniform(-1, 1, (200, ACTIONS)), random.normal(size=200), following, over, over)
     return learner, replay
+
+
+def update(learner, replay):
+    learner.update(replay, pace_at(learner.settings, 0, Alarms()))
 
 
 def leaves(network, trained):
@@ -40,7 +44,11 @@ def forward(tensors, member, signal, activation):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"activation": "relu"},
+        {"recipe": "paper", "batch_size": 256, "last_layer_range": 3e-3},
+        {"recipe": "ddpg", "hidden": (8, 8)},
+        {"critic_weight_decay": 0.1, "actor_weight_decay": 0.1, "delay_critic_targets": False},
+        {"shared_critic_layers": True, "activation": "relu"},
+        {"prioritise_after": 0},
         {"activation": "silu", "saturation_penalty": 0.1, "hidden": (8, 8, 8)},
         {"critics": 1, "policy_delay": 1, "hidden": (8,)},
         {"critics": 3, "policy_delay": 3, "learn_action_scale": False, "smoothing_noise": 2.0},
@@ -51,20 +59,33 @@ def test_updates_equal_a_plain_autograd_version(changes):
     settings, columns = learner.settings, learner.columns
     actor, critics = leaves(learner.actor, True), leaves(learner.critics, True)
     target_actor, target_critics = leaves(learner.actor, False), leaves(learner.critics, False)
-    actor_adam = torch.optim.Adam(actor if settings.learn_action_scale else actor[:-1], settings.actor_lr)
-    critic_adam = torch.optim.Adam(critics[:-1], settings.critic_lr)
+    groups = [{"params": actor[:-1], "weight_decay": settings.actor_weight_decay}, {"params": actor[-1:]}]
+    actor_adam = torch.optim.Adam(groups[: 1 + settings.learn_action_scale], settings.actor_lr)
+    critic_adam = torch.optim.Adam(
+        critics[:-1], settings.critic_lr, weight_decay=settings.critic_weight_decay
+    )
     twin = torch.Generator()
 
     def q(tensors, s, a):
         both = torch.cat([s, a], 1)
         return torch.stack(
-            [forward(tensors, k, both, settings.activation)[:, 0] for k in range(settings.critics)]
+            [forward(tied(tensors), k, both, settings.activation)[:, 0] for k in range(settings.critics)]
         )
 
-    for update in range(1, 7):
+    def tied(tensors):
+        if not settings.shared_critic_layers:
+            return tensors
+        return [*(layer[:1].expand_as(layer) for layer in tensors[:-2]), *tensors[-2:]]
+
+    def follow(targets, onlines):
+        for target, online in zip(targets, onlines, strict=True):
+            target.copy_(settings.tau * online.detach() + (1 - settings.tau) * target)
+
+    for count in range(1, 7):
         twin.set_state(learner.generator.get_state())
-        replay.sample(batch := torch.zeros_like(learner.batch), twin)
-        noise = torch.zeros(ACTIONS, 32).normal_(0, settings.smoothing_noise, generator=twin).T
+        correction = None if settings.prioritise_after is None else 0.4
+        weights = replay.sample(batch := torch.zeros_like(learner.batch), twin, correction)
+        noise = torch.zeros(ACTIONS, len(batch)).normal_(0, settings.smoothing_noise, generator=twin).T
         s, a, s_next = (
             batch[:, columns.observation],
             batch[:, columns.action],
@@ -74,9 +95,9 @@ def test_updates_equal_a_plain_autograd_version(changes):
         a_next = (a_next + noise.clamp(-0.5, 0.5)).clamp(-1, 1)
         y = batch[:, columns.reward] + batch[:, columns.discount] * q(target_critics, s_next, a_next).amin(0)
         critic_adam.zero_grad()
-        (q(critics, s, a) - y).square().mean(1).sum().backward()
+        ((q(critics, s, a) - y).square() * (1 if weights is None else weights)).mean(1).sum().backward()
         critic_adam.step()
-        if update % settings.policy_delay == 0:
+        if count % settings.policy_delay == 0:
             z = forward(actor, 0, s, settings.activation)
             actor_adam.zero_grad()
             (
@@ -86,12 +107,15 @@ def test_updates_equal_a_plain_autograd_version(changes):
             actor_adam.step()
             with torch.no_grad():
                 actor[-1].clamp_(0.01, 1)
-                for target, online in zip(target_actor + target_critics, actor + critics, strict=True):
-                    target.copy_(settings.tau * online + (1 - settings.tau) * target)
-        learner.update(replay)
+            follow(target_actor, actor)
+        if count % settings.policy_delay == 0 or not settings.delay_critic_targets:
+            follow(target_critics, critics)
+        update(learner, replay)
 
     networks = (learner.actor, learner.critics, learner.target_actor, learner.target_critics)
-    for network, expected in zip(networks, (actor, critics, target_actor, target_critics), strict=True):
+    for network, expected in zip(
+        networks, (actor, tied(critics), target_actor, tied(target_critics)), strict=True
+    ):
         flat = torch.cat([tensor.detach().flatten() for tensor in expected])
         torch.testing.assert_close(network.parameters, flat, atol=1e-5, rtol=0)
 
@@ -107,7 +131,7 @@ def test_the_scale_leaves_its_limit_and_never_passes_it():
     learner, replay = make(actor_lr=0.02)
     scales = []
     for _ in range(200):
-        learner.update(replay)
+        update(learner, replay)
         scales.append(learner.scale.clone())
     history = torch.stack(scales)
     assert history.min() > 0 and history.max() == 1

@@ -50,8 +50,7 @@ def test_t2_only_a_termination_stops_the_bootstrap(tmp_path, env, value):
     settings = SMALL | {"gamma": 0.9, "tau": 0.1, "n_step": 1, "batch_size": 256, "lr_decay_steps": 2000}
     kilotick.train(env=f"{ENVS}:{env}", out=tmp_path, steps=2000, settings=settings)
     agent, _ = RunFolder(tmp_path).load("last")
-    agent.learner.update(agent.replay)
-    assert agent.learner.measurements()["q"] == pytest.approx(value, abs=0.25)
+    assert agent.values(np.ones((1, 1)), np.zeros((1, 1))) == pytest.approx(value, abs=0.25)
 
 
 @pytest.mark.parametrize("subject", [{"env": "Pendulum-v1"}, {"robot": "agv"}])
