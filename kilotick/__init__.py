@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from sim.hil.campaign import run_hil as run_hil
     from sim.importer import import_urdf as import_urdf
     from sim.minari_dataset import write_minari as write_minari
+    from training.diagnosis.diagnose import diagnose as diagnose
+    from training.diagnosis.report import write_run_report as write_run_report
+    from training.diagnosis.selftest import selftest as selftest
     from training.export_run import export_policy as export_policy
     from training.export_run import load_run as load_run
     from training.trainer import train as train
@@ -63,6 +66,7 @@ _HOMES = {
     "State": "controller.body",
     "Task": "controller.tasks.task",
     "check_robot": "controller.robot_check",
+    "diagnose": "training.diagnosis.diagnose",
     "evaluate": "sim.evaluation",
     "import_urdf": "sim.importer",
     "load_run": "training.export_run",
@@ -73,11 +77,13 @@ _HOMES = {
     "read_log": "controller.log_reader",
     "replay": "controller.replay",
     "run_hil": "sim.hil.campaign",
+    "selftest": "training.diagnosis.selftest",
     "train": "training.trainer",
     "write_csv": "controller.convert",
     "write_minari": "sim.minari_dataset",
     "write_npz": "controller.convert",
     "write_report": "controller.report.page",
+    "write_run_report": "training.diagnosis.report",
 }
 
 

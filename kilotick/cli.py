@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kilotick.commands import bringup, demo, learn, logs, operate, robots, verify
+from kilotick.commands import bringup, demo, diagnosis, learn, logs, operate, robots, verify
 from kilotick.imports import InstallError, check_unshadowed, explained
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ for command in (
     learn.eval_,
     learn.export,
     learn.inspect,
+    diagnosis.diagnose,
+    diagnosis.selftest,
     robots.emulate,
     bringup.scan,
     bringup.calibrate,

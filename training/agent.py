@@ -90,8 +90,7 @@ class Agent:
 
     def review(self) -> dict[str, float]:
         """Return the monitors' means since the last review, and let the pace react to them."""
-        settings, pace = self.settings, self.pace
-        values = self.health.review(self.steps / settings.steps)
+        pace, values = self.pace, self.health.review()
         scales = zip(self.spaces.actions, self.learner.scale.tolist(), strict=True)
         return values | {
             "replay_age": self.replay.age,

@@ -79,6 +79,5 @@ def _convert(run: str | Path, snapshot: Snapshot) -> tuple[Policy, float]:
         provenance,
         description.task_checks,
     )
-    chosen = np.random.default_rng(0).integers(len(replay), size=COMPARED)
     with learning_mode():
-        return checked_policy(agent.actor, subject, replay.rows.numpy()[chosen, replay.columns.observation])
+        return checked_policy(agent.actor, subject, replay.observations(COMPARED, np.random.default_rng(0)))

@@ -34,7 +34,7 @@ class Health:
             for name, value in read(learner, pace).items():
                 self._readings.setdefault(name, []).append(float(value))
 
-    def review(self, progress: float) -> dict[str, float]:
+    def review(self) -> dict[str, float]:
         """Return the means of the readings since the last review, and raise or clear the alarms."""
         means = {name: sum(values) / len(values) for name, values in self._readings.items()}
         self._readings = {}
@@ -48,7 +48,7 @@ class Health:
         limit = HEALTHY_RATIO if self.alarms.overestimating else ALARMING_RATIO
         lasting = len(self._recent) == LASTING
         self.alarms = Alarms(
-            overestimating=progress > 0.5 and means.get("overestimation_ratio", 0) > limit,
+            overestimating=means.get("overestimation_ratio", 0) > limit,
             oscillating=lasting and means["q_swing"] > ALARMING_SWING,
             saturated=lasting and bool(saturation.min() > SATURATED),
         )

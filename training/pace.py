@@ -31,6 +31,8 @@ class Pace(NamedTuple):
 def pace_at(settings: Settings, steps: int, alarms: Alarms) -> Pace:
     overestimating, oscillating, saturated = alarms if settings.reactions else Alarms()
     progress = steps / settings.steps
+    # Early on, Q is still far from its target whatever the learner's health.
+    overestimating &= progress > 0.5
     decayed = steps / settings.lr_decay_steps if settings.lr_decay_steps else 0
     rate_share = max(min(2 * (1 - decayed), 1), FINAL_RATE_SHARE)
     delay = 1 if progress < settings.undelayed_until else settings.policy_delay

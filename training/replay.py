@@ -123,6 +123,11 @@ class Replay:
         self.normalise(torch.index_select(self.rows, 0, chosen, out=batch))
         return weights
 
+    def observations(self, count: int, random: np.random.Generator) -> Array:
+        """Return some raw observations."""
+        drawn: Array = self.rows.numpy()[random.integers(len(self), size=count), self.columns.observation]
+        return drawn
+
     def normalise(self, rows: Tensor) -> Tensor:
         return rows.sub_(self._shift).mul_(self._scale).clamp_(self._least, self._most)
 

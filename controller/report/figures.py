@@ -40,13 +40,13 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def render(draw: Callable[[Digest], Figure], digest: Digest, kind: Literal["svg", "png"]) -> bytes:
+def render(draw: Callable[[], Figure], kind: Literal["svg", "png"]) -> bytes:
     content = io.BytesIO()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type")) if kind == "svg" else None
-        draw(digest).savefig(content, format=kind, dpi=100, metadata=metadata)
+        draw().savefig(content, format=kind, dpi=100, metadata=metadata)
     return content.getvalue()
 
 

@@ -1,7 +1,8 @@
 """The report as one HTML file that has no script and fetches nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from pathlib import Path
 
@@ -9,28 +10,9 @@ from controller.files import replacing
 from controller.log_view import LogView
 from controller.report import figures
 from controller.report.digest import Digest
+from controller.report.html import document, facts, section, table
 from controller.robot import Robot
 from firmware_bridge.errors import Refusal
-
-HEAD = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #202124; background: white; overflow-wrap: anywhere;
-  max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin: 2.2rem 0 0; border-bottom: 1px solid #dadce0 }
-p { color: #5f6368; margin: .4rem 0 }
-.alarm { color: #a50e0e; background: #fce8e6; padding: .6rem 1rem }
-svg { width: 100%; height: auto }
-table { border-collapse: collapse; margin: .8rem 0; font-variant-numeric: tabular-nums }
-th, td { padding: .15rem 0 .15rem 2rem; text-align: right; border-bottom: 1px solid #f1f3f4 }
-tr > :first-child, .facts td { text-align: left }
-tr > :first-child { padding-left: 0 }
-</style>
-"""
 
 
 @dataclass(frozen=True)
@@ -55,8 +37,8 @@ def write_report(
     if suffix not in (".html", ".htm", ".png"):
         raise Refusal(f"a report is a web page or one plot: end {out} in .html or .png")
     digest = Digest(view := LogView(log, robot), on_progress)
-    plot = suffix == ".png"
-    content = figures.render(figures.goal_against_measured, digest, "png") if plot else _page(digest).encode()
+    plot = partial(figures.goal_against_measured, digest)
+    content = figures.render(plot, "png") if suffix == ".png" else _page(digest).encode()
     with replacing(Path(out)) as file:
         file.write(content)
     clamped = dict(zip(view.log.robot.joint_names, digest.clamped.sum(0).tolist(), strict=True))
@@ -65,13 +47,12 @@ def write_report(
 
 def _page(digest: Digest) -> str:
     log = digest.view.log
-    title = escape(f"{log.robot.name}: {log.robot.task.name}")
-    parts = [HEAD, f"<title>{title}</title><h1>{title}</h1>"]
+    parts = []
     if fault := (log.summary or {}).get("stopped_by"):
         parts.append(f'<p class="alarm">Stopped by a fault: {escape(str(fault))}</p>')
     if log.damaged:
         parts.append('<p class="alarm">The log is torn or was never closed. These are its intact parts.</p>')
-    parts.append(f'<table class="facts">{_rows(_facts(digest).items())}</table>')
+    parts.append(facts(_facts(digest)))
     if digest.stride > 2:
         parts.append(f"<p>Plots keep the least and the greatest value of every {digest.stride:,} ticks.</p>")
     source = (
@@ -93,10 +74,9 @@ def _page(digest: Digest) -> str:
             _timings(digest),
         ),
     }
-    for heading, (caption, draw, table) in sections.items():
-        svg = figures.render(draw, digest, "svg").decode()
-        parts.append(f"<h2>{heading}</h2><p>{caption}</p>{svg[svg.index('<svg') :]}{table}")
-    return "\n".join([*parts, "</html>\n"])
+    for heading, (caption, draw, below) in sections.items():
+        parts.append(section(heading, caption, partial(draw, digest), below))
+    return document(f"{log.robot.name}: {log.robot.task.name}", parts)
 
 
 def _facts(digest: Digest) -> dict[str, str]:
@@ -116,7 +96,7 @@ def _facts(digest: Digest) -> dict[str, str]:
 def _clamps(digest: Digest) -> str:
     acted = max(int(digest.acted.sum()), 1)
     joints = zip(digest.view.task.robot.joints, digest.clamped.sum(0), digest.largest_cut, strict=True)
-    return _table(
+    return table(
         ("Joint", "Ticks clamped", "Share", "Largest cut"),
         (
             (
@@ -131,20 +111,10 @@ def _clamps(digest: Digest) -> str:
 
 
 def _timings(digest: Digest) -> str:
-    return _table(
+    return table(
         ("Microseconds", "p50", "p99", "p99.9", "max"),
         (
             (name, *(f"{timing.quantile(share):,.1f}" for share in (0.5, 0.99, 0.999, 1)))
             for name, timing in digest.timings.items()
         ),
-    )
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return f"<table>{_rows([headings], 'th')}{_rows(rows)}</table>"
-
-
-def _rows(rows: Iterable[Sequence[str]], tag: str = "td") -> str:
-    return "".join(
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>" for row in rows
     )

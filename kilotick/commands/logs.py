@@ -7,13 +7,10 @@ from typing import Annotated
 import typer
 
 import kilotick
-from kilotick.commands.options import Json
+from kilotick.commands.options import Json, OwnRobot
 from kilotick.commands.output import progress, reporting
 
 LogArgument = Annotated[Path, typer.Argument(metavar="LOG", help="An MCAP file that `run` wrote.")]
-OwnRobot = Annotated[
-    str | None, typer.Option("--robot", help="The robot file, if it names a task of your own.")
-]
 TORN = " The log is torn or was never closed, so only its intact parts were read."
 
 
@@ -24,17 +21,27 @@ class Format(StrEnum):
 
 
 def report(
-    log: LogArgument,
+    source: Annotated[Path, typer.Argument(metavar="RUN|LOG", help="A run folder or a log.")],
     out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="FILE", help="FILE.html, or FILE.png for one plot.")
+        Path, typer.Option("--out", "-o", metavar="FILE", help="FILE.html, or for a log FILE.png.")
     ],
     robot: OwnRobot = None,
+    surface: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME", help="For a run: the observations to plot Q over.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show a run as one web page: path, goals, clamps, stale reads and latency."""
+    """Show a training run or a log as one web page."""
     with reporting(as_json) as tell:
+        if source.is_dir():
+            names = surface and [name.strip() for name in surface.split(",")]
+            page = kilotick.write_run_report(source, out, names or ())
+            tell(page, f"Wrote {out}. {page.verdict}")
+            return
+        if surface:
+            raise kilotick.Refusal(f"--surface is for a run folder, and {source} is not one")
         with progress("report") as update:
-            result = kilotick.write_report(log, out, robot, lambda share: update(share, ""))
+            result = kilotick.write_report(source, out, robot, lambda share: update(share, ""))
         counts = f"{result.ticks} ticks, {result.missed} missed, {result.stale} stale"
         tell(result, f"Wrote {out}: {counts}.{TORN * result.damaged}")
 

@@ -29,3 +29,6 @@ Recipe = Annotated[
     str | None, typer.Option(metavar="NAME", help="fast (the default), paper, guarded or ddpg.")
 ]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A training setting.")]
+OwnRobot = Annotated[
+    str | None, typer.Option("--robot", help="The robot file, if it names a task of your own.")
+]

@@ -15,7 +15,7 @@ from kilotick import Ending, Refusal, read_log
 from sim.batch import Spaces
 from sim.virtual import VirtualRig
 from tests.support import preset
-from training.agent import Agent
+from training.agent import Agent, learning_mode
 from training.settings import Settings
 
 ROBOT = preset("arm", task={"episode_seconds": 1.0})
@@ -93,8 +93,9 @@ def test_t2_time_limits_in_a_log_still_bootstrap(arm_policy, save, monkeypatch):
     agent = Agent(Spaces(task.observations, task.actions, task.action_low, task.action_high), settings)
     constant, actions = np.zeros_like(steps.observation), np.random.default_rng(0).uniform(-1, 1, (100, 7))
     agent.replay.add(constant, actions, steps.reward, constant, steps.terminated, steps.truncated)
-    for _ in range(2000):
-        agent.learner.update(agent.replay, agent.pace)
+    with learning_mode():
+        for _ in range(2000):
+            agent.learner.update(agent.replay, agent.pace)
     assert agent.learner.target.mean() == pytest.approx(10, abs=0.3)
 
 

@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from training.pace import Alarms, pace_at
+from training.priorities import Priorities
 from training.replay import Replay
 from training.settings import Settings, layered
 from training.td3 import TD3
@@ -150,3 +151,25 @@ def test_n_step_rows_stop_at_the_end_of_an_episode():
     assert rows[:, columns.reward].tolist() == [12, 8, 14, 14, 12, 8, 8]
     assert rows[:, columns.discount].tolist() == [0.25, 0.5, 0.125, 0, 0, 0, 0.5]
     assert rows[:, columns.next_observation.start].tolist() == [2, 2, 5, 6, 6, 6, 7]
+
+
+def test_an_update_keeps_to_its_device():
+    """Tensors on the meta device hold no data, and refuse NumPy and processor tensors as a GPU's do."""
+    learner, replay = make(critic_weight_decay=0.1, shared_critic_layers=True)
+    learner = TD3(OBSERVATIONS, ACTIONS, learner.settings.model_copy(update={"device": "meta"}))
+    for _ in range(2):
+        update(learner, replay)
+    assert learner.actor_updates == 1 and learner.errors.is_meta
+
+
+def test_rows_are_drawn_in_proportion_to_their_priority():
+    errors = np.random.default_rng(0).exponential(size=300) * (np.arange(300) % 7 > 0)
+    priorities, generator = Priorities(5000, errors**0.6), torch.Generator().manual_seed(0)
+    rows, weights = priorities.draw(200_000, generator, 1.0)
+    odds = errors**0.6 / (errors**0.6).sum()
+    assert np.abs(np.bincount(rows, minlength=300) / len(rows) - odds).max() < 1e-3
+    assert errors[rows].min() > 0
+    weighted = np.average(errors[rows], weights=weights)
+    assert weighted == pytest.approx(errors[errors > 0].mean(), rel=0.02)
+    priorities.rate(np.where(rows == rows[0], 1e9, 0))
+    assert (priorities.draw(100, generator, 1.0)[0] == rows[0]).all()

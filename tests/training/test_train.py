@@ -1,6 +1,7 @@
 import pickle
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import kilotick
 from tests.support import command, kilotick_json
 from tests.training.envs import Match
+from training.board import read_curves
 from training.run_folder import RunFolder
 
 ENVS = Path(__file__).with_name("envs.py")
@@ -53,7 +55,7 @@ def test_t2_only_a_termination_stops_the_bootstrap(tmp_path, env, value):
     assert agent.values(np.ones((1, 1)), np.zeros((1, 1))) == pytest.approx(value, abs=0.25)
 
 
-@pytest.mark.parametrize("subject", [{"env": "Pendulum-v1"}, {"robot": "agv"}])
+@pytest.mark.parametrize("subject", [{"env": "Pendulum-v1"}, {"robot": "agv", "workers": 0}])
 def test_t3_a_resumed_run_equals_an_unbroken_one(tmp_path, subject):
     settings = SMALL | {"envs": 4, "eval_episodes": 1, "updates_per_step": 0.25, "random_steps": 600}
     kilotick.train(**subject, out=tmp_path / "whole", steps=2000, seed=3, settings=settings)
@@ -76,6 +78,33 @@ def test_ctrl_c_loses_nothing(tmp_path):
     assert same(last_snapshot(tmp_path / "whole"), last_snapshot(tmp_path / "cut"))
 
 
+def test_a_run_killed_in_the_middle_of_a_snapshot_resumes(tmp_path):
+    settings = SMALL | {
+        "recipe": "guarded",
+        "hidden": 8,
+        "eval_every": 150,
+        "eval_episodes": 1,
+        "steps": 1500,
+    }
+    script = f"""
+import os, pathlib, signal, torch, kilotick, training.trainer
+training.trainer.SNAPSHOT_EVERY_S, replace = 0.05, pathlib.Path.replace
+def die(partial, path):
+    if path.name == "last.pt" and torch.load(partial)["agent"]["steps"] > 900:
+        os.truncate(partial, 1000)
+        os.kill(os.getpid(), signal.SIGKILL)
+    replace(partial, path)
+pathlib.Path.replace = die
+kilotick.train(env="Pendulum-v1", out={str(tmp_path / "cut")!r}, settings={settings!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    for name, resume in (("cut", True), ("whole", False)):
+        kilotick.train(env="Pendulum-v1", out=tmp_path / name, settings=settings, resume=resume)
+    assert same(last_snapshot(tmp_path / "whole"), last_snapshot(tmp_path / "cut"))
+    cut, whole = (read_curves(tmp_path / name)["train/q"] for name in ("cut", "whole"))
+    assert np.array_equal(cut, whole) and not list(tmp_path.glob("cut/.*"))
+
+
 def test_pendulum_is_learnt_and_the_best_snapshot_is_kept(tmp_path):
     result = kilotick.train(env="Pendulum-v1", out=tmp_path, steps=8000, settings={"eval_every": 2000})
     curve = EventAccumulator(str(tmp_path)).Reload().Scalars("eval/mean_return")
@@ -84,6 +113,7 @@ def test_pendulum_is_learnt_and_the_best_snapshot_is_kept(tmp_path):
     assert result.mean_return == pytest.approx(best.value) and result.success_rate is None
     assert RunFolder(tmp_path).load("best")[0].steps == best.step
     assert kilotick.evaluate(kilotick.load_run(tmp_path), 20).mean_return > -300
+    assert kilotick.diagnose(tmp_path).healthy
 
 
 @pytest.fixture
@@ -124,6 +154,8 @@ def test_no_code_is_loaded_on_a_files_word(run, tmp_path):
         ({"env": f"{ENVS}:Mach"}, "did you mean 'Match'"),
         ({"env": "Pendulum-v1", "settings": {"gama": 0.9}}, "did you mean 'gamma'"),
         ({"env": "Pendulum-v1", "steps": 0}, "steps"),
+        ({"env": "Pendulum-v1", "recipe": "papr"}, "'paper'"),
+        ({"env": "Pendulum-v1", "settings": {"device": "cuda:99"}}, "no device cuda:99"),
         ({}, "give a robot"),
     ],
 )
