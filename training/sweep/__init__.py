@@ -1,0 +1,1 @@
+"""Named variants of the training settings, each trained on the same seeds and compared."""
