@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from training.diagnosis.selftest import selftest as selftest
     from training.export_run import export_policy as export_policy
     from training.export_run import load_run as load_run
+    from training.sweep.study import sweep as sweep
     from training.trainer import train as train
 
 _HOMES = {
@@ -78,6 +79,7 @@ _HOMES = {
     "replay": "controller.replay",
     "run_hil": "sim.hil.campaign",
     "selftest": "training.diagnosis.selftest",
+    "sweep": "training.sweep.study",
     "train": "training.trainer",
     "write_csv": "controller.convert",
     "write_minari": "sim.minari_dataset",

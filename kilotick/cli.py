@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kilotick.commands import bringup, demo, diagnosis, learn, logs, operate, robots, verify
+from kilotick.commands import bringup, demo, diagnosis, learn, logs, operate, robots, sweep, verify
 from kilotick.imports import InstallError, check_unshadowed, explained
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     learn.inspect,
     diagnosis.diagnose,
     diagnosis.selftest,
+    sweep.sweep,
     robots.emulate,
     bringup.scan,
     bringup.calibrate,
