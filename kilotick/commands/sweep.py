@@ -10,7 +10,7 @@ import typer
 
 import kilotick
 from kilotick.commands.learn import INTERRUPTED
-from kilotick.commands.options import ROBOT_HELP, Env, Json
+from kilotick.commands.options import ROBOT_HELP, Env, Json, Recipe
 from kilotick.commands.output import progress, reporting
 
 COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
@@ -22,7 +22,7 @@ def sweep(
     env: Env = None,
     seeds: Annotated[int, typer.Option(help="Runs of each variant.")] = 5,
     steps: Annotated[int | None, typer.Option(help="Steps in each run. The default suits the task.")] = None,
-    recipe: Annotated[str | None, typer.Option(help="fast, paper, guarded or ddpg.")] = None,
+    recipe: Recipe = None,
     set_: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of every variant.")
     ] = None,

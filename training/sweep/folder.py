@@ -55,7 +55,10 @@ class SweepFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise Refusal(f"another process is working in {self.path}: let it finish first") from None
-            if any(self.path.iterdir()) and not self.description.exists():
+            if (
+                any(path.suffix != ".partial" for path in self.path.iterdir())
+                and not self.description.exists()
+            ):
                 raise Refusal(f"{self.path} holds other files than a sweep: choose a new or empty folder")
             yield
         finally:
