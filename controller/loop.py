@@ -18,9 +18,9 @@ from controller.orders import Orders as Orders
 from controller.policy import Policy
 from controller.robot import Robot
 from controller.rows import Ending, row_type, state_of
-from controller.stop import Approach, Braking
+from controller.stop import Approach, Stop, explain
 from controller.tasks import Task, make_task
-from controller.watch import Freshness, Overruns, Tracking, TrackingFault
+from controller.watch import Freshness, NoState, Overruns, Tracking
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link
 from firmware_bridge.motors import Array
@@ -217,7 +217,7 @@ class Loop:
         self._fresh_replies = replies if state else None
         self.state = state or self.state._replace(applied=self.guard.applied)
         if not state and freshness.note_miss(self._read_at):
-            raise _NoState("impossible sensor values" if replies else "no valid reply")
+            raise NoState("impossible sensor values" if replies else "no valid reply")
 
     def _estimate(self, replies: list[bytes]) -> State | None:
         sample = self.drives.decode(replies)
@@ -278,49 +278,22 @@ class Loop:
         self._witness.record(self._row.tobytes())
 
     def _halt(self, fault: Exception | None) -> Summary:
-        complaints = [] if self._orders.shadow else self._brake_and_hold(fault)
-        causes = [self._explain(fault), *complaints] if fault else complaints
+        complaints = []
+        if not self._orders.shadow:
+            stop = Stop(self._robot, self.guard, self.drives, fault, self.state.position)
+            stop.brake(self._sense_in_a_free_slot, self._act, lambda ending: self._log(False, ending))
+            self._witness.beat(slow_work=True)
+            complaints = stop.hold()
+        causes = [explain(fault, self._robot, self.drives), *complaints] if fault else complaints
         counts = self._schedule.ticks, self._schedule.missed, self._freshness.stale_ticks
         return Summary(*counts, self._clamped / max(self._decided, 1), "; ".join(causes) or None)
 
-    def _brake_and_hold(self, fault: Exception | None) -> list[str]:
-        """Slow down within the limits, blind if need be, then hold one pose. Nothing may cut this short."""
-        stuck = runaway = None
-        if isinstance(fault, TrackingFault):
-            stuck, runaway = (None, fault.joint) if fault.runs_away else (fault.joint, None)
-        braking = Braking(self._robot, self.guard, stuck, self.state.position)
-        ending = Ending.FAULT if fault else Ending.STOPPED
-        while not braking.done:
-            if self._sent_in_slot == self._schedule.slot:
-                # The policy may be what crashed or hung.
-                self._schedule.wait(rehearse=False)
-                self._witness.beat()
-                with suppress(Exception):
-                    self._sense()
-            if not self._fresh_replies:
-                # The line may be jammed, and must not deliver a burst of old goals when it clears.
-                self.drives.drop_output()
-            with suppress(Fault):
-                self._act(braking.next())
-            with suppress(Fault):
-                self._log(False, ending)
-            ending = Ending.NONE
-        self._witness.beat(slow_work=True)
-        complaints = self.drives.hold(self.guard.setpoint)
-        if runaway is not None:
-            complaints.append(self.drives.cut(runaway))
-        return complaints
-
-    def _explain(self, fault: Exception) -> str:
-        if not isinstance(fault, _NoState):
-            return str(fault) if isinstance(fault, Fault | Refusal) else f"{type(fault).__name__}: {fault}"
-        silent: list[str] = []
-        for driver in self.drives.drivers:
-            with suppress(Fault):
-                silent += map(str, driver.silent_motors())
-        culprits = f": {', '.join(silent)} fell silent" if silent else ""
-        return f"{fault} for {self._robot.stale_limit_s * 1000:.0f} ms{culprits}"
-
-
-class _NoState(Fault):
-    """Who is to blame is found out after the stop, which must not wait for it."""
+    def _sense_in_a_free_slot(self) -> bool:
+        """Go on to the next slot if this one has had its command. Return whether the sample is fresh."""
+        if self._sent_in_slot == self._schedule.slot:
+            # The policy may be what crashed or hung.
+            self._schedule.wait(rehearse=False)
+            self._witness.beat()
+            with suppress(Exception):
+                self._sense()
+        return bool(self._fresh_replies)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from controller.clock import COLD_PERIOD_NS, SystemClock
 from controller.guardian import Guardian
@@ -144,9 +144,10 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
         try:
             # The operator may have taken minutes to agree, and moved the robot meanwhile.
             loop.connect()
-            summary = (
-                _run(loop, switchboard) if plan.orders.shadow else _run_guarded(loop, switchboard, cores)
-            )
+            if plan.orders.shadow:
+                summary = _run(loop, links, switchboard)
+            else:
+                summary = _run_guarded(loop, links, switchboard, cores)
         except (Refusal, Fault):
             if plan.log:
                 plan.log.unlink()
@@ -154,7 +155,7 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
     switchboard.close(summary)
 
 
-def _run_guarded(loop: Loop, switchboard: _Switchboard, cores: set[int]) -> Summary:
+def _run_guarded(loop: Loop, links: list[SerialLink], switchboard: _Switchboard, cores: set[int]) -> Summary:
     """Returns in one process only: the loop's, or the guardian's if that had to take over."""
     guardian = switchboard.guardian
     if cause := guardian.fork(cores):
@@ -162,14 +163,14 @@ def _run_guarded(loop: Loop, switchboard: _Switchboard, cores: set[int]) -> Summ
     try:
         # Forking made every page copy-on-write, and locking takes those faults now rather than in a tick.
         lock_memory()
-        return _run(loop, switchboard)
+        return _run(loop, links, switchboard)
     finally:
         guardian.dismiss()
 
 
-def _run(loop: Loop, switchboard: _Switchboard) -> Summary:
+def _run(loop: Loop, links: list[SerialLink], switchboard: _Switchboard) -> Summary:
     # Without priority, spinning would only compete with the kernel's worker that delivers the bytes.
     if raise_priority(LOOP_PRIORITY) and loop.task.robot.period_s * 1e9 >= COLD_PERIOD_NS:
-        for driver in loop.drives.drivers:
-            cast(SerialLink, driver.link).spin_ns = REPLY_SPIN_NS
+        for link in links:
+            link.spin_ns = REPLY_SPIN_NS
     return loop.run(switchboard)

@@ -23,6 +23,10 @@ PROOF_S = 0.5
 OVERRUN_WINDOW_S = 0.75
 
 
+class NoState(Fault):
+    """Who is to blame is found out after the stop, which must not wait for it."""
+
+
 class Freshness:
     """Which samples to believe, and how long to go on without one."""
 
