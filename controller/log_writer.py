@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import tempfile
 import time
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
+from mcap.records import ChunkIndex
 from mcap.writer import IndexType, Writer
 
 from controller.rows import RowReceiver, Rows
@@ -35,14 +38,37 @@ def log_header(task: Task, policy_sha256: str, emulated: bool, shadow: bool, spe
     return run | {"robot": task.robot.model_dump(mode="json"), "sizes": sizes}
 
 
+class _SpooledIndex:
+    """Stands in for the list in which the library keeps an entry for every chunk until the log ends."""
+
+    def __init__(self, spool: IO[str]) -> None:
+        self._spool = spool
+
+    def append(self, entry: ChunkIndex) -> None:
+        print(json.dumps(vars(entry)), file=self._spool)
+
+    def __iter__(self) -> Iterator[ChunkIndex]:
+        self._spool.seek(0)
+        return (ChunkIndex(**json.loads(line)) for line in self._spool)
+
+
 class LogWriter:
+    """With a `spool`, an empty file, the index waits there and memory stays flat."""
+
     def __init__(
-        self, file: BinaryIO, dtype: np.dtype[np.void], rate_hz: float, header: dict[str, Any]
+        self,
+        file: BinaryIO,
+        dtype: np.dtype[np.void],
+        rate_hz: float,
+        header: dict[str, Any],
+        spool: IO[str] | None = None,
     ) -> None:
         self._file = file
         # The library closes a chunk by size alone, and a crash loses the open one.
         chunk_size = int(rate_hz * CHUNK_S * dtype.itemsize)
         self._writer = Writer(file, chunk_size=chunk_size, index_types=IndexType.CHUNK | IndexType.METADATA)
+        if spool:
+            vars(self._writer)["_Writer__chunk_indices"] = _SpooledIndex(spool)
         self._writer.start(profile="ros2", library="kilotick")
         self._add_metadata(HEADER, {"format": FORMAT} | header)
         schema = self._writer.register_schema(
@@ -83,8 +109,9 @@ def write_log(connection: "Connection[Any, Any]") -> None:
     path, descriptor, dtype, rate_hz, header = connection.recv()
     receiver = RowReceiver(descriptor, dtype)
     try:
-        with _create(path) as file:
-            writer = LogWriter(file, dtype, rate_hz, header)
+        # Beside the log, because the usual temporary folder may itself be memory.
+        with _create(path) as file, tempfile.TemporaryFile("w+", dir=path.parent) as spool:
+            writer = LogWriter(file, dtype, rate_hz, header, spool)
             connection.send("ready")
             while not receiver.ended:
                 time.sleep(DRAIN_EVERY_S)
