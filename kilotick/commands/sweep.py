@@ -52,6 +52,10 @@ def sweep(
     jobs: Annotated[
         int | None, typer.Option(help="Runs at a time. The default is one for each core.")
     ] = None,
+    cluster: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="HOST:PORT of a running Ray cluster whose nodes all see DIR."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Train variants of the settings on the same seeds, and compare them. The same command resumes."""
@@ -75,6 +79,7 @@ def sweep(
                 disturb=parse_assignments(disturb or []),
                 threshold=threshold,
                 jobs=jobs,
+                cluster=cluster,
                 on_progress=lambda now: update(
                     now.share, f"{now.finished} of {now.cells} runs finished, {now.failed} failed"
                 ),

@@ -6,14 +6,17 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import kilotick
+from controller.report.figures import render
 from kilotick.cli import app
 from sim.evaluation import Evaluation
 from tests.support import command
@@ -22,7 +25,7 @@ from training.sweep.cell import CellResult
 from training.sweep.folder import SweepFolder
 from training.sweep.intervals import estimate
 from training.sweep.measures import measure
-from training.sweep.plot import as_png, draw
+from training.sweep.plot import draw
 from training.sweep.summary import SweepResult, summarise
 from training.sweep.tables import as_csv, as_text
 from training.sweep.variants import differences, plan_variants
@@ -181,6 +184,23 @@ def test_a_signal_leaves_no_process_and_the_same_command_goes_on(tmp_path):
     assert kept["seconds"] > spent > 0
 
 
+def test_a_ray_cluster_gives_the_same_scores(study, tmp_path):
+    # Ray gets a network that holds only loopback, and the kernel ends its processes along with the script.
+    apart = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    apart += ["sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && "$@"', "sh"]
+    if subprocess.run([*apart, "true"], check=False).returncode:
+        pytest.skip("this machine cannot give a process a network of its own")
+    options = json.dumps(STUDY | {"out": str(tmp_path), "seeds": 1})
+    # A socket's path is limited to 107 bytes.
+    with TemporaryDirectory() as short:
+        script = Path(__file__).with_name("loopback_ray.py")
+        subprocess.run([*apart, sys.executable, "-P", script, short, options], check=True, timeout=240)
+    remote = SweepResult.model_validate_json((tmp_path / "summary.json").read_text())
+    for there, here in zip(remote.variants, study[1].variants, strict=True):
+        assert there.values["final_return"] == {0: here.values["final_return"][0]}
+    assert not list(tmp_path.glob(".*"))
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -193,6 +213,8 @@ def test_a_signal_leaves_no_process_and_the_same_command_goes_on(tmp_path):
         (["--variant", "tau=0.1"], "lacks a colon"),
         (["--variant", "a\x1b[2J:"], "cannot name a variant"),
         (["--set", "seed=3"], "give --seeds"),
+        (["--vary", "device=cpu,cuda:99"], "no device cuda:99"),
+        (["--cluster", "local"], "takes the HOST:PORT"),
         (["--seeds", "0"], "at least 1"),
         (["--disturb", "gain=0.5"], "needs a robot"),
         (["--env", "Absent-v0"], "cannot make the environment"),
@@ -280,4 +302,4 @@ def test_runs_that_fail_or_never_arrive_still_give_json_and_a_plot():
     assert second["estimates"]["final_return"]["median"] == 1
     unknown = second["differences"]["steps_to_threshold"]
     assert (unknown["low"], unknown["median"], unknown["high"]) == ("-Infinity", 0, "Infinity")
-    assert "never" in as_text(result) and as_png(result, results)
+    assert "never" in as_text(result) and render(lambda: draw(result, results), "png")

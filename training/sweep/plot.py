@@ -1,65 +1,65 @@
 """Median learning curves with their bands, and the gain of each rung of the ladder."""
 
-import io
 import math
 import textwrap
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 from matplotlib.figure import Figure
 
-from controller.report.figures import MEASURED, STYLE, WIDTH
+from controller.report.figures import MEASURED, WIDTH
 from training.sweep.summary import Results, SweepResult, VariantSummary, median_curve
 
-COLOURS = 10
-LINES = ("-", "--", ":", "-.")
-LONGEST_LABEL = 48
-
-
-def as_png(result: SweepResult, results: Results) -> bytes:
-    content = io.BytesIO()
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw(result, results).savefig(content, format="png", dpi=120)
-    return content.getvalue()
+MOST_IN_A_PANEL = 5
+"""More bands than this hide one another, so each variant then gets a panel with the one it is against."""
+COLUMNS = 3
+REFERENCE = "#80868b"
+LONGEST_LABEL = 44
 
 
 def draw(result: SweepResult, results: Results) -> Figure:
     rungs = [variant for variant in result.variants if variant.rung][1:]
-    heights = [max(4.4, 0.22 * len(result.variants))] + [1.8] * bool(rungs)
+    together = len(result.variants) <= MOST_IN_A_PANEL
+    rows = math.ceil((len(result.variants) - 1) / COLUMNS)
+    heights = [4.6 if together else 0.5 + 1.9 * rows] + [1.8] * bool(rungs)
     figure = Figure((WIDTH, sum(heights)), layout="constrained")
-    panels = figure.subplots(len(heights), height_ratios=heights, squeeze=False)[:, 0]
-    _curves(panels[0], result, results)
+    parts: Any = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)
+    curves = parts[0, 0]
+    curves.suptitle("Return in training's evaluations: median and interval over seeds", fontsize="medium")
+    curves.supxlabel("steps", fontsize="medium")
+    if together:
+        _curves(curves.subplots(), result, results, [(v, f"C{n}") for n, v in enumerate(result.variants)])
+    else:
+        named = {variant.name: variant for variant in result.variants}
+        pairs = [[(v, MEASURED), (named[v.against], REFERENCE)] for v in result.variants if v.against]
+        panels = curves.subplots(rows, COLUMNS, sharey=True, squeeze=False).ravel()
+        for panel, pair in zip(panels, pairs, strict=False):
+            _curves(panel, result, results, pair)
+        for panel in panels[len(pairs) :]:
+            panel.remove()
     if rungs:
-        _gains(panels[1], rungs)
+        _gains(parts[1, 0].subplots(), rungs)
     return figure
 
 
-def _curves(panel: Any, result: SweepResult, results: Results) -> None:
+def _curves(
+    panel: Any, result: SweepResult, results: Results, shown: Sequence[tuple[VariantSummary, str]]
+) -> None:
     lines, labels = [], []
-    folders = list(results)
-    for variant in result.variants:
-        curve, index = median_curve(results[variant.runs]), folders.index(variant.runs)
-        colour, figures = f"C{index % COLOURS}", curve.values()
-        lines += panel.plot(
-            list(curve),
-            [figure.median for figure in figures],
-            color=colour,
-            linestyle=LINES[index // COLOURS % len(LINES)],
-            marker="." if len(curve) == 1 else None,
-        )
+    for index, (variant, colour) in enumerate(shown):
+        curve = median_curve(results[variant.runs])
+        steps, figures = list(curve), curve.values()
+        medians, marker = [figure.median for figure in figures], "." if len(curve) == 1 else None
+        lines += panel.plot(steps, medians, color=colour, marker=marker, zorder=9 - index)
         lows, highs = [figure.low for figure in figures], [figure.high for figure in figures]
-        panel.fill_between(list(curve), lows, highs, color=colour, alpha=0.12, linewidth=0)
+        panel.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
         label = textwrap.fill(variant.name, LONGEST_LABEL, max_lines=3)
         labels.append(label + f" ({len(variant.failed)} failed)" * bool(variant.failed))
     if result.threshold is not None:
-        lines.append(panel.axhline(result.threshold, color="black", linestyle=":", linewidth=0.8))
-        labels.append("threshold")
-    panel.set(title="Return in training's evaluations: median and interval over seeds", xlabel="steps")
+        panel.axhline(result.threshold, color="black", linestyle=":", linewidth=0.8)
+    panel.locator_params("x", nbins=4)
     panel.xaxis.set_major_formatter("{x:,.0f}")
-    panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
+    panel.legend(lines, labels, loc="best")
 
 
 def _gains(panel: Any, rungs: Sequence[VariantSummary]) -> None:

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 from controller.files import replacing
+from controller.report.figures import render
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
 from controller.signals import on_signals
@@ -17,10 +20,11 @@ from sim.environment import GymBatch
 from training.sweep.cell import Cell, CellResult
 from training.sweep.folder import SweepDescription, SweepFolder
 from training.sweep.local import run_locally
-from training.sweep.plot import as_png
+from training.sweep.plot import draw
 from training.sweep.summary import Results, SweepResult, summarise
 from training.sweep.tables import as_csv
 from training.sweep.variants import Changes, Variant, plan_variants, resolve
+from training.trainer import _check_device as check_device
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,14 @@ def sweep(
     disturb: Mapping[str, float] | None = None,
     threshold: float | None = None,
     jobs: int | None = None,
+    cluster: str | None = None,
     on_progress: Callable[[SweepProgress], object] = lambda progress: None,
 ) -> SweepResult:
     """Train each variant on seeds 0 to `seeds` - 1, score the last snapshots, and compare them.
 
     `settings` hold for all variants. `vary` adds one for each combination of its values, and `variants`
     one for each name. Ctrl-C saves everything and returns with `interrupted` set. The same call goes on.
+    `cluster` is the HOST:PORT of a Ray cluster whose nodes all see `out`.
     """
     for name, count in (("seeds", seeds), ("episodes", episodes), ("jobs", jobs)):
         if count is not None and count < 1:
@@ -73,13 +79,26 @@ def sweep(
     )
     planned = plan_variants(subject, common, vary or {}, variants or {}, ladder, claims)
     folder, stop = SweepFolder(out), Event()
-    with folder.claimed(), on_signals(stop.set):
+    with ExitStack() as stack:
+        run_cells: Callable[..., None] = run_locally
+        if cluster is None:
+            for variant in planned:
+                check_device(variant.settings.device)
+        elif find_spec("ray"):
+            from training.sweep.cluster import connected, run_on_cluster
+
+            stack.enter_context(connected(cluster))
+            run_cells = partial(run_on_cluster, folder.path)
+        else:
+            raise Refusal('--cluster needs Ray: run pip install ".[cluster]" in kilotick\'s source folder')
+        stack.enter_context(folder.claimed())
+        stack.enter_context(on_signals(stop.set))
         study = _Study(folder, description, planned, seeds, threshold, on_progress)
         if left := study.left():
-            run_locally(left, jobs, stop, study.record, study.advance)
+            run_cells(left, jobs, stop, study.record, study.advance)
         result = study.summarise()
         with replacing(folder.path / "curves.png") as file:
-            file.write(as_png(result, study.results()))
+            file.write(render(partial(draw, result, study.results()), "png"))
         return result
 
 
