@@ -13,14 +13,17 @@ from firmware_bridge.errors import Refusal
 from firmware_bridge.link import NO_SUCH_PORT
 
 
-def checked_robot(policy: Policy, robot: Robot, orders: Orders, rate_hz: float | None = None) -> Robot:
+def checked_robot(policy: Policy | None, robot: Robot, orders: Orders, rate_hz: float | None = None) -> Robot:
     """Refuse all that can be refused from the files alone. Return the robot at the rate that it will run."""
     orders.check(robot)
     if rate_hz is not None and not orders.shadow:
         raise Refusal("a policy moves a robot only at the rate it was trained for: another rate needs shadow")
     running = robot if rate_hz is None else changed(robot, "--rate", rate_hz=rate_hz)
     check_rate_fits(running)
-    check_match(policy.description, robot)
+    if not (policy or orders.excite):
+        raise Refusal("give a policy, or --excite for a scripted motion that needs none")
+    for given in filter(None, (policy, orders.rival)):
+        check_match(given.description, robot)
     if not orders.shadow:
         check_protected(robot)
     return running

@@ -82,12 +82,13 @@ class Controller:
     torque on. `port` is a device, one for each bus, or an Emulator. `log` is a path, True for a new
     name in the working folder, or False for none. `waypoints` and `path` are CSV files, or their rows.
     `pose` is where a base starts, and makes `set_pose` its source of position. A feed that is older
-    than `age_limit_s` stops the robot.
+    than `age_limit_s` stops the robot. `explore` adds noise to each action, in units of its half-range.
+    `excite` runs a scripted motion, for which `policy` may be None. `rival` is for `compare`.
     """
 
     def __init__(
         self,
-        policy: Policy | str | Path,
+        policy: Policy | str | Path | None,
         robot: Robot | str | Path,
         port: str | Sequence[str] | Emulated,
         *,
@@ -102,12 +103,15 @@ class Controller:
         episodes: int | None = None,
         speed: float = 1.0,
         shadow: bool = False,
+        explore: float = 0.0,
+        excite: bool = False,
+        rival: Policy | None = None,
         rate_hz: float | None = None,
         log: str | Path | bool = True,
         on_rows: Callable[[Rows], object] = lambda rows: None,
     ) -> None:
-        policy = policy if isinstance(policy, Policy) else Policy(policy)
-        robot = load_robot(robot, trained_on=policy.description.robot)
+        policy = Policy(policy) if isinstance(policy, str | Path | bytes) else policy
+        robot = load_robot(robot, trained_on=policy.description.robot if policy else None)
         self._orders = orders = Orders(
             *(goal, random_goals, seed, seconds, episodes, speed, shadow),
             waypoints=None
@@ -116,6 +120,9 @@ class Controller:
             path=None if path is None else table_of(path, "timed point", PATH_COLUMNS),
             pose=pose,
             age_limit_s=age_limit_s,
+            explore=explore,
+            excite=excite,
+            rival=rival,
         )
         self.emulated = isinstance(port, Emulated)
         ports = port.ports if isinstance(port, Emulated) else [port] if isinstance(port, str) else list(port)
@@ -133,7 +140,9 @@ class Controller:
         self._child = Child("controller.loop_process:serve_loop", "loop", [writing])
         os.close(writing)
         self._child.send("with log" if self.log else "no log")
-        self._child.send(Plan(robot, policy, ports, orders, self.log, self.emulated, writing))
+        self._child.send(
+            Plan(robot, None if excite else policy, ports, orders, self.log, self.emulated, writing)
+        )
         self.realtime: Rights
         self.realtime, state = self._answer()
         self.status = Status(0.0, 0, 0, 0, 0, state, None, 0.0)
@@ -173,7 +182,7 @@ class Controller:
 
     def set_goal(self, goal: Sequence[float] | Array) -> None:
         """Start a new episode toward `goal`. One outside the trained region is refused."""
-        self._check_running()
+        self._check_steerable()
         checked = checked_goal(self._task, goal, self.status.state)
         with self._sending:
             self._outbox.waiting.pop("reference", None)
@@ -181,7 +190,7 @@ class Controller:
 
     def set_reference(self, goal: ArrayLike, velocity: ArrayLike | None = None, age_s: float = 0.0) -> None:
         """Say where a moving goal was `age_s` ago. Keep calling, or end the stream with `set_goal`."""
-        self._check_running()
+        self._check_steerable()
         self._feed("reference", checked_goal(self._task, goal, self.status.state, velocity), age_s)
 
     def set_pose(self, pose: ArrayLike, age_s: float = 0.0) -> None:
@@ -216,6 +225,11 @@ class Controller:
         if not (self._listener.ident and self.wait() and self._result):
             raise Refusal("there is no result, because the robot was never started")
         return self._result
+
+    def _check_steerable(self) -> None:
+        if self._orders.excite or self._orders.rival:
+            raise Refusal("a run with excite or a rival chooses its own way: leave that out to set goals")
+        self._check_running()
 
     def _check_running(self) -> None:
         if not self.running:

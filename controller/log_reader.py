@@ -22,10 +22,13 @@ from controller.robot_file import load_robot
 from controller.rows import Ending, Rows, row_type, state_of
 from controller.tasks import make_task
 from controller.tasks.task import Flags
+from controller.urdf import Urdf
 from controller.validation import check_format, validate
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
+OPTIONAL_KEYS = ("pose_feed", "excite", "explore", "noise_seed", "rival_sha256")
+GEOMETRY_TOLERANCE = 1e-3
 LARGEST_RECORD = 2**27
 MESSAGE_PREFIX = 31
 """Opcode, length, channel, sequence and two times."""
@@ -59,12 +62,37 @@ class Log:
     damaged: bool
     pose_feed: bool = False
     """Whether a base's pose came from outside, in place of odometry."""
+    excite: bool = False
+    explore: float = 0.0
+    """The deviation of the noise in `action`, in units of each action's half-range."""
+    noise_seed: int = 0
+    rival_sha256: str | None = None
+    """The second policy, if `compare` made the log."""
+    name: str = "the log"
 
     def __len__(self) -> int:
         return len(self.ticks)
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self.ticks[column]
+
+    def check_robot(self, robot: Robot) -> None:
+        """Refuse a log of another mechanism. Masses, limits, wiring and the task may have changed since."""
+        for what, describe in (
+            ("joints", lambda of: of.joint_names),
+            ("joint modes", lambda of: [joint.mode for joint in of.joints]),
+            ("servos", lambda of: [joint.servo for joint in of.joints]),
+        ):
+            if (then := describe(self.robot)) != (now := describe(robot)):
+                raise Refusal(
+                    f"{self.name} is another robot's: it has {what} {then}, and {robot.name} has {now}. "
+                    "Leave it out"
+                )
+        if not np.allclose(_geometry(self.robot), _geometry(robot), atol=GEOMETRY_TOLERANCE):
+            raise Refusal(
+                f"{self.name} is another robot's: its joints are not where {robot.name} has them. "
+                "Leave it out"
+            )
 
     def transitions(self, start: int = 0, stop: int | None = None) -> Transitions:
         """Return the transitions that start in rows `start` to `stop`, with rewards from the task.
@@ -126,8 +154,15 @@ def read_log(path: str | Path, robot: Robot | str | Path | None = None) -> Log:
         speed=header["speed"],
         summary=reader.metadata.get(FOOTER),
         damaged=reader.damaged,
-        pose_feed=header.get("pose_feed", False),
+        name=str(path),
+        **{key: header[key] for key in OPTIONAL_KEYS if key in header},
     )
+
+
+def _geometry(robot: Robot) -> Array:
+    urdf = Urdf(robot.urdf_xml)
+    joints = [urdf.joints[name] for name in robot.joint_names]
+    return np.array([[*urdf.frame_of(joint.child).flat, *joint.axis] for joint in joints])
 
 
 class _Reader:

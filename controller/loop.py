@@ -12,6 +12,7 @@ from controller.body import State
 from controller.clock import Clock, Schedule
 from controller.drives import Drives
 from controller.episodes import Episodes
+from controller.excitation import Excitation
 from controller.feeds import PoseFeed
 from controller.guard import Guard
 from controller.orders import Orders as Orders
@@ -66,10 +67,13 @@ class Loop:
     """Call `connect`, then `run`."""
 
     def __init__(
-        self, robot: Robot, policy: Policy, links: Sequence[Link], clock: Clock, orders: Orders
+        self, robot: Robot, policy: Policy | None, links: Sequence[Link], clock: Clock, orders: Orders
     ) -> None:
-        self._robot, self._policy, self._clock, self._orders = robot, policy, clock, orders
+        self._robot, self._clock, self._orders = robot, clock, orders
         self.task = make_task(robot)
+        self._policy = orders.pilot(
+            policy, self.task, lambda: self._schedule.slot, lambda: self.episodes.number
+        )
         self.drives = Drives(robot, links)
         self.pose_feed = None if orders.pose is None else PoseFeed(self.task.body, orders.age_limit_s)
         self._row = np.zeros(1, tick_type(self.task))
@@ -159,7 +163,9 @@ class Loop:
         last_slot = math.inf if orders.seconds is None else orders.seconds * self._robot.rate_hz - 1
         polled_at = self._clock.now()
         tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(self._robot)
-        approach = Approach(self._robot, self.guard)
+        approach: Approach | Excitation = Approach(self._robot, self.guard)
+        if orders.excite:
+            approach = Excitation(self.task, self.guard, lambda: self.state, orders.noise_seed)
         while schedule.slot < last_slot and episodes.finished != orders.episodes and not episodes.over:
             schedule.wait()
             self._witness.beat()
@@ -169,7 +175,7 @@ class Loop:
             self._sense(self._rehearse_until_the_reply)
             if self._stop_asked:
                 return
-            if approach.ticks_left and episodes.active and not orders.shadow:
+            if approach.ticks_left and (episodes.active or orders.excite) and not orders.shadow:
                 self._act(approach.next())
                 self._log(False, Ending.NONE)
                 episodes.postpone(self.state)

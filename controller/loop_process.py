@@ -10,7 +10,6 @@ from typing import Any
 
 from controller.clock import COLD_PERIOD_NS, SystemClock
 from controller.guardian import Guardian
-from controller.log_writer import log_header
 from controller.loop import Loop, Orders, Summary, Witness, tick_type
 from controller.policy import Policy
 from controller.process import Child
@@ -28,7 +27,7 @@ REPLY_SPIN_NS = 1_000_000
 @dataclass(frozen=True)
 class Plan:
     robot: Robot
-    policy: Policy
+    policy: Policy | None
     ports: list[str]
     orders: Orders
     log: Path | None
@@ -44,10 +43,7 @@ class _Logger:
         self.sender = RowSender(writing)
 
     def open(self, plan: Plan, loop: Loop) -> None:
-        header = log_header(
-            loop.task, plan.policy.sha256, plan.emulated, plan.orders.shadow, plan.orders.speed
-        )
-        header["pose_feed"] = plan.orders.pose is not None
+        header = plan.orders.log_header(loop.task, plan.policy, plan.emulated)
         self.child.send((plan.log, self._reading, tick_type(loop.task), plan.robot.rate_hz, header))
         self.child.receive()
 

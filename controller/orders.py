@@ -1,16 +1,22 @@
-"""What a run is to do, and which source of goals that makes."""
+"""What a run is to do, and which pilot and source of goals that makes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from controller.body import State
+from controller.duel import TakingTurns, ToAndFro
 from controller.feeds import AGE_LIMIT_S, LONGEST_AGE_LIMIT_S, POSE, finite_numbers
 from controller.goal_file import read_columns
 from controller.goals import Drawn, Route, Source, Standing, Waypoints, checked_goal
+from controller.log_writer import log_header
+from controller.pilots import Absent, Exploration, Exploring, Pilot
+from controller.policy import Policy
 from controller.robot import Robot
 from controller.tasks import Task
 from firmware_bridge.errors import Refusal
@@ -35,13 +41,24 @@ class Orders:
     pose: Sequence[float] | None = None
     """Where a base starts, if a feed and not its odometry says where it is."""
     age_limit_s: float = AGE_LIMIT_S
+    explore: float = 0.0
+    """The deviation of the noise on each action, in units of its half-range."""
+    excite: bool = False
+    """Whether a scripted motion takes the place of policy and goals."""
+    rival: Policy | None = None
+    """A second policy, which takes turns with the first on random goals."""
+    _spare_seed: int = field(default_factory=lambda: random.SystemRandom().getrandbits(32), compare=False)
+
+    @property
+    def noise_seed(self) -> int:
+        return self._spare_seed if self.seed is None else self.seed
 
     def check(self, robot: Robot) -> None:
         if not 0 < self.speed <= 1:
             raise Refusal(f"--speed is a fraction above 0 and at most 1, not {self.speed}")
         given = {"--goal": self.goal, "--waypoints": self.waypoints, "--path": self.path}
         named = [name for name, value in given.items() if value is not None]
-        if len(named := named + ["--random-goals"] * self.random_goals) > 1:
+        if len(named := named + ["--random-goals"] * self.random_goals + ["--excite"] * self.excite) > 1:
             raise Refusal(f"give {named[0]} or {named[1]}, not both")
         if not all(limit is None or limit > 0 for limit in (self.seconds, self.episodes)):
             raise Refusal("--seconds and --episodes must be above 0")
@@ -53,6 +70,31 @@ class Orders:
             if not robot.base:
                 raise Refusal("a pose feed is for a wheeled base: an arm knows its pose from its joints")
             finite_numbers(self.pose, "a pose", POSE)
+        if not 0 <= self.explore <= 1:
+            raise Refusal(f"--explore is a fraction of each action's half-range, 0 to 1, not {self.explore}")
+        if self.explore and (self.waypoints is not None or self.path is not None):
+            raise Refusal("--explore keeps the robot from settling at a waypoint: use --random-goals")
+        if self.rival and not self.random_goals:
+            raise Refusal("two policies take turns on random goals only")
+        if self.excite:
+            self._check_excitation(robot)
+
+    def pilot(
+        self, policy: Policy | None, task: Task, slot: Callable[[], int], episode: Callable[[], int]
+    ) -> Pilot:
+        """Return what chooses the actions: in a plain run, the policy itself."""
+        pilot: Pilot = policy or Absent(task)
+        if self.rival:
+            pilot = TakingTurns((pilot, self.rival), episode)
+        if self.explore:
+            pilot = Exploring(pilot, Exploration(task, self.explore, self.noise_seed), slot)
+        return pilot
+
+    def log_header(self, task: Task, policy: Policy | None, emulated: bool) -> dict[str, Any]:
+        header = log_header(task, policy.sha256 if policy else "", emulated, self.shadow, self.speed)
+        noise = {"explore": self.explore, "noise_seed": self.noise_seed} if self.explore else {}
+        rival = {"rival_sha256": self.rival.sha256} if self.rival else {}
+        return header | {"pose_feed": self.pose is not None, "excite": self.excite} | noise | rival
 
     def source(self, task: Task, state: State) -> Source | None:
         """Refuse every goal that training did not cover, for a robot that starts in `state`."""
@@ -62,7 +104,19 @@ class Orders:
             return Waypoints(task, self.waypoints, state, self.speed)
         if self.path is not None:
             return Route(task, self.path, state, self.speed)
-        return Drawn(task, np.random.default_rng(self.seed)) if self.random_goals else None
+        if not self.random_goals:
+            return None
+        return (ToAndFro if self.rival else Drawn)(task, np.random.default_rng(self.seed))
+
+    def _check_excitation(self, robot: Robot) -> None:
+        for name in ("explore", "shadow", "episodes"):
+            if getattr(self, name):
+                raise Refusal(f"--excite moves the robot by a script, for --seconds: leave --{name} out")
+        if torqued := [joint.name for joint in robot.joints if joint.mode == "torque"]:
+            raise Refusal(
+                f"--excite cannot hold up {', '.join(torqued)} in torque mode: "
+                "record a policy with --explore instead"
+            )
 
 
 def table_of(given: str | Path | ArrayLike, what: str, units: Mapping[str, str]) -> Array:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from controller.duel import driver_of
 from controller.guard import Guard
 from controller.log_reader import Log, read_log
+from controller.pilots import Exploration
 from controller.policy import Policy
 from controller.policy_description import check_match
-from controller.rows import state_of
+from controller.rows import none_lost, state_of
 from controller.tasks import make_task
 from firmware_bridge.errors import Refusal
 
@@ -35,13 +37,17 @@ def replay(log: Log | str | Path, policy: Policy | str | Path) -> ReplayResult:
     check_match(policy.description, log.robot)
     if log.shadow:
         raise Refusal("a shadow run sent no commands, so there are none to compare")
+    if log.excite:
+        raise Refusal("an --excite run used no policy, so there is nothing to compare: give another log")
     task = make_task(log.robot)
+    exploration = Exploration(task, log.explore, log.noise_seed)
     compared, largest, differing, first = 0, 0.0, 0, None
     for start in range(0, len(log), BLOCK):
         rows = log.ticks[start : start + BLOCK + 1]
         # Where rows were lost, the tick before is not the one that the guard remembered.
-        usable = (rows["acting"][1:] == 1) & (rows["last_applied"][1:] == rows["applied"][:-1]).all(-1)
-        usable &= (np.diff(rows["slot"]) == 1) | (rows["lateness_us"][1:] > log.robot.period_s * 1e6)
+        usable = (rows["acting"][1:] == 1) & none_lost(rows, log.robot.period_s)
+        if log.rival_sha256:
+            usable &= driver_of(rows["episode"][1:]) == (policy.sha256 == log.rival_sha256)
         before, now = rows[:-1][usable], rows[1:][usable]
         if not len(now):
             continue
@@ -52,7 +58,10 @@ def replay(log: Log | str | Path, policy: Policy | str | Path) -> ReplayResult:
         )
         if log.pose_feed:
             state = state._replace(pose=now["pose"])
-        command = guard.command(guard.limit(task.command(policy(task.observe(state, now["goal"])))))
+        actions = policy(task.observe(state, now["goal"]))
+        if log.explore:
+            actions[:] = list(map(exploration.disturbed, actions, now["slot"].tolist()))
+        command = guard.command(guard.limit(task.command(actions)))
         difference = np.abs(command - now["command"]).max(-1)
         wrong = now["slot"][difference > TOLERANCE]
         first = int(wrong[0]) if first is None and len(wrong) else first
@@ -61,7 +70,7 @@ def replay(log: Log | str | Path, policy: Policy | str | Path) -> ReplayResult:
             max(largest, difference.max()),
             differing + len(wrong),
         )
-    same_policy = policy.sha256 == log.policy_sha256
+    same_policy = policy.sha256 in (log.policy_sha256, log.rival_sha256)
     return ReplayResult(
         bool(compared) and not differing, compared, differing, float(largest), first, same_policy
     )

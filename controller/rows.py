@@ -45,6 +45,13 @@ def state_of(rows: Rows | np.void) -> State:
     return State(rows["position"], rows["velocity"], rows["effort"], rows["last_applied"], rows["pose"])
 
 
+def none_lost(rows: Rows, period_s: float) -> NDArray[np.bool_]:
+    """Say for each row but the first whether the one before it is the tick before it."""
+    follows = (np.diff(rows["slot"]) == 1) | (rows["lateness_us"][1:] > period_s * 1e6)
+    whole: NDArray[np.bool_] = follows & (rows["last_applied"][1:] == rows["applied"][:-1]).all(-1)
+    return whole
+
+
 def open_pipe() -> tuple[int, int]:
     reading, writing = os.pipe()
     with suppress(OSError):

@@ -1,10 +1,14 @@
 """The production loop against the bench on a virtual clock: the same bytes, without the waiting."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from controller.feeds import Reading
+from controller.log_writer import LogWriter
 from controller.loop import Loop, Orders, Summary, Witness, tick_type
 from controller.policy import Policy
 from controller.robot import Robot
@@ -93,6 +97,15 @@ class VirtualRun:
     summary: Summary
     score: Score
     rows: Rows
+    header: dict[str, Any]
+
+    def write_log(self, path: Path) -> Path:
+        """Write a new file that is what `run` would have logged."""
+        with path.open("xb") as file:
+            writer = LogWriter(file, self.rows.dtype, self.header["robot"]["rate_hz"], self.header)
+            writer.write(self.rows)
+            writer.finish(asdict(self.summary))
+        return path
 
 
 class VirtualRig:
@@ -104,12 +117,23 @@ class VirtualRig:
         self.links = [VirtualLink(wire, self.clock) for wire in self.bench.wires]
 
     def run(
-        self, policy: Policy, orders: Orders, on_row: Callable[[np.void], object] = lambda row: None
+        self, policy: Policy | None, orders: Orders, on_row: Callable[[np.void], object] = lambda row: None
     ) -> VirtualRun:
         self.loop = loop = Loop(self.robot, policy, self.links, self.clock, orders)
         keeper = _Keeper(Score(loop.task, self.bench.truth), tick_type(loop.task), on_row)
         loop.connect()
-        return VirtualRun(loop.run(keeper), keeper.score, np.frombuffer(keeper.recorded, keeper.dtype))
+        summary, header = loop.run(keeper), orders.log_header(loop.task, policy, emulated=True)
+        return VirtualRun(summary, keeper.score, np.frombuffer(keeper.recorded, keeper.dtype), header)
+
+    @property
+    def true_pose(self) -> list[float]:
+        return self.bench.plant.worlds[0].true_pose()
+
+    def feed_pose(self, row: np.void) -> None:
+        """As `on_row`, under `Orders(pose=rig.true_pose)`, this plays a perfect tracking system."""
+        assert self.loop.pose_feed
+        moment = int(row["time_ns"])
+        self.loop.pose_feed.give(Reading(self.bench.truth(moment).pose, moment))
 
 
 class _Keeper(Witness):

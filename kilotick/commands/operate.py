@@ -22,9 +22,14 @@ if TYPE_CHECKING:
     from controller.latency import LatencyReport
 
 
+EXCITE_S = 60.0
+
+
 def run(
-    policy: PolicyArgument,
     robot: Annotated[str, typer.Option(help=ROBOT_HELP)],
+    policy: Annotated[
+        Path | None, typer.Argument(metavar="POLICY", help="A file that `export` wrote. --excite needs none.")
+    ] = None,
     port: Ports = None,
     emulate: Emulate = False,
     seconds: Annotated[float | None, typer.Option(help="Stop after this long. Default: at Ctrl-C.")] = None,
@@ -40,7 +45,14 @@ def run(
     random_goals: Annotated[
         bool, typer.Option("--random-goals", help="Draw a goal for each episode.")
     ] = False,
-    seed: Annotated[int | None, typer.Option(min=0, help="Makes the random goals repeatable.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes goals and noise repeatable.")] = None,
+    explore: Annotated[
+        float, typer.Option(metavar="SD", help="Add smooth noise, as a fraction of each action's half-range.")
+    ] = 0.0,
+    excite: Annotated[
+        bool,
+        typer.Option("--excite", help=f"Sway by a script, for `identify`. {EXCITE_S:g} s unless --seconds."),
+    ] = False,
     speed: Annotated[float, typer.Option(metavar="FRACTION", help="Scale every speed limit down.")] = 1.0,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Read, infer and log. Write nothing to motors.")
@@ -50,11 +62,12 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Control a robot with a policy, and log every tick."""
-    directed = any(given is not None for given in (goal, waypoints, path))
+    directed = excite or any(given is not None for given in (goal, waypoints, path))
+    seconds = EXCITE_S if excite and seconds is None else seconds
     random_goals = random_goals or (not directed and (emulate or shadow))
     with reporting(as_json) as report:
-        loaded = kilotick.Policy(policy)
-        described = kilotick.load_robot(robot, trained_on=loaded.description.robot)
+        loaded = kilotick.Policy(policy) if policy else None
+        described = kilotick.load_robot(robot, trained_on=loaded.description.robot if loaded else None)
         with motors(described, port, emulate, plant) as target:
             controller = kilotick.Controller(
                 loaded,
@@ -69,6 +82,8 @@ def run(
                 episodes=episodes,
                 speed=speed,
                 shadow=shadow,
+                explore=explore,
+                excite=excite,
                 log=log or True,
             )
             try:
@@ -78,7 +93,7 @@ def run(
                         "with --waypoints or --path"
                     )
                 if not (emulate or shadow or yes):
-                    _confirm(described.name)
+                    confirm(described.name)
                 result = supervise(controller, seconds, episodes)
             finally:
                 controller.stop()
@@ -161,7 +176,7 @@ def _numbers(goal: str) -> list[float]:
         raise kilotick.Refusal(f"--goal takes numbers with commas between them, not '{goal}'") from None
 
 
-def _confirm(name: str) -> None:
+def confirm(name: str) -> None:
     print(
         f"Torque is about to come on and {name} will move. Is its space clear? [y/N] ",
         end="",
