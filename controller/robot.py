@@ -152,6 +152,8 @@ class PlantSettings(Table):
     friction: NonNegative = 1.0
     backlash_rad: NonNegative = 0.0
     wheel_radius_scale: Positive = 1.0
+    joint_gain: dict[str, Annotated[float, Field(gt=0, le=4)]] = Field(default_factory=dict)
+    joint_delay_ms: dict[str, Annotated[float, Field(ge=0, le=1000)]] = Field(default_factory=dict)
 
 
 class Randomisation(Table):
@@ -199,6 +201,13 @@ class RobotFile(Table):
                 raise ValueError(f"{joint.name} is an arm joint: give its lower and upper limit")
         if self.safety.start_pose and (self.base or len(self.safety.start_pose) != len(self.joints)):
             raise ValueError("safety.start_pose is for an arm: one position for each joint, base first")
+        return self
+
+    @model_validator(mode="after")
+    def _plant_names_joints(self) -> Self:
+        for name in (*self.plant.joint_gain, *self.plant.joint_delay_ms):
+            if name not in self.joint_names:
+                raise ValueError(f"the plant names unknown joint '{name}': {suggest(name, self.joint_names)}")
         return self
 
     @model_validator(mode="after")

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from sim.environment import make_env as make_env
     from sim.evaluation import evaluate as evaluate
     from sim.hil.campaign import run_hil as run_hil
+    from sim.identify import identify as identify
     from sim.importer import import_urdf as import_urdf
     from sim.minari_dataset import write_minari as write_minari
     from training.diagnosis.diagnose import diagnose as diagnose
@@ -69,6 +70,7 @@ _HOMES = {
     "check_robot": "controller.robot_check",
     "diagnose": "training.diagnosis.diagnose",
     "evaluate": "sim.evaluation",
+    "identify": "sim.identify",
     "import_urdf": "sim.importer",
     "load_run": "training.export_run",
     "export_policy": "training.export_run",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kilotick.commands import bringup, demo, diagnosis, learn, logs, operate, robots, sweep, verify
+from kilotick.commands import bringup, demo, diagnosis, improve, learn, logs, operate, robots, sweep, verify
 from kilotick.imports import InstallError, check_unshadowed, explained
 
 app = typer.Typer(
@@ -36,6 +36,7 @@ for command in (
     verify.replay,
     logs.report,
     logs.convert,
+    improve.identify,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

@@ -4,19 +4,24 @@ import math
 
 import numpy as np
 
-from controller.body import State
+from controller.body import State, WheeledBase
 from controller.robot import Robot
 from controller.urdf import Urdf
 from firmware_bridge.motors import Array, Mode
 from sim.bullet import bullet
 from sim.tyres import Tyres
-from sim.world import World
+from sim.world import World, modelled_wheel_radius
 
 LONGEST_SUBSTEP_S = 0.005
 """A third of a rotor's time constant, which keeps the back-EMF term stable."""
 METRES_PER_RADIAN = 0.05
 """How a servo's figures carry over to a sliding joint, as through a pinion."""
+FLAT_OUT = 0.98
 MODE_CODES: dict[Mode | None, int] = {None: 0, "position": 1, "velocity": 2, "torque": 3}
+
+
+def physics_step(robot: Robot) -> float:
+    return robot.period_s / math.ceil(robot.period_s / LONGEST_SUBSTEP_S - 1e-9)
 
 
 class Plant:
@@ -29,10 +34,16 @@ class Plant:
     def __init__(self, robot: Robot, count: int = 1, visuals: bool = False, gui: bool = False) -> None:
         """PyBullet has one window, so `gui` shows the first copy alone."""
         self._robot = robot
-        self.substeps = math.ceil(robot.period_s / LONGEST_SUBSTEP_S - 1e-9)
-        self.timestep = robot.period_s / self.substeps
+        self.settings = robot.plant
+        """May be replaced before a `reset`, except for a longer delay, joint delays or the wheel radius."""
+        self.timestep = physics_step(robot)
+        self.substeps = round(robot.period_s / self.timestep)
         self.worlds = [World(robot, self.timestep, visuals, gui and not slot) for slot in range(count)]
         self._tyres = Tyres(robot, self.worlds, self.timestep) if self.worlds[0].skids else None
+        self._twist_of_wheels = None
+        if robot.base:
+            scale = robot.plant.wheel_radius_scale * modelled_wheel_radius(robot) / robot.base.wheel_radius
+            self._twist_of_wheels = scale * WheeledBase(robot, robot.base).twist_of_wheels
         models = [joint.model for joint in robot.joints]
         self._damping = np.array([model.damping for model in models])
         self._full_drive = np.array([joint.torque_limit for joint in robot.joints])
@@ -54,6 +65,11 @@ class Plant:
         self.polarity = np.ones(len(models))
         """-1 for a motor that is wired backwards against its encoder."""
         longest_delay = (robot.plant.delay_ms + robot.randomisation.delay_ms) / 1000
+        self._late_joints = {
+            robot.joint_names.index(name): round(delay_ms / 1000 / self.timestep)
+            for name, delay_ms in robot.plant.joint_delay_ms.items()
+        }
+        longest_delay += max(self._late_joints.values(), default=0) * self.timestep
         # Rows: position goal, speed goal, torque goal, 1 in position mode, 1 while a loop is closed.
         self._order = np.zeros((count, 5, len(models)))
         self._orders_in_flight = np.zeros((round(longest_delay / self.timestep) + 1, *self._order.shape))
@@ -65,14 +81,15 @@ class Plant:
 
     def reset(self, slot: int, position: Array, random: np.random.Generator, randomise: bool = True) -> None:
         """Put one robot at rest at `position` with torque off."""
-        plant, spread = self._robot.plant, self._robot.randomisation
+        plant, spread = self.settings, self._robot.randomisation
 
         def stray(size: float, shape: tuple[int, ...] = ()) -> Array:
             return random.uniform(-size, size, shape) * randomise
 
         friction = plant.friction * (1 + float(stray(spread.friction)))
-        self.worlds[slot].reset(position, random, spread.mass * randomise, friction)
+        self.worlds[slot].reset(position, random, spread.mass * randomise, friction, plant.payload_kg)
         self._gain[slot] = plant.gain * (1 + stray(spread.gain, position.shape))[self._gain_leaders]
+        self._gain[slot] *= [plant.joint_gain.get(name, 1) for name in self._robot.joint_names]
         self._delay[slot] = round(
             max(plant.delay_ms + float(stray(spread.delay_ms)), 0) / 1000 / self.timestep
         )
@@ -82,6 +99,18 @@ class Plant:
         self.position[slot] = self._reference[slot] = position
         if self._tyres:
             self._tyres.reset(slot)
+
+    def set_moving(self, slot: int, velocity: Array, torque: Array, speed_goal: Array) -> None:
+        """After a `reset`, put a robot in mid-motion, its speed loops wound up so as to give `torque`."""
+        twist = None if self._twist_of_wheels is None else velocity @ self._twist_of_wheels
+        self.worlds[slot].set_moving(velocity, twist)
+        self.velocity[slot], speed = velocity, speed_goal * self._gain[slot]
+        drive = torque + self._damping * velocity
+        lag = (drive - self._damping * speed) / self._stiffness
+        lag += np.sign(lag) * self.settings.backlash_rad / 2
+        # A loop that is flat out has soon wound up as far as it can.
+        lag = np.where(np.abs(drive) > FLAT_OUT * self._full_drive, np.sign(drive) * self._lag_limit, lag)
+        self._reference[slot] += lag - speed * self.timestep
 
     def command(
         self, modes: np.typing.NDArray[np.integer], goals: Array, slot: int | slice = slice(None)
@@ -93,7 +122,7 @@ class Plant:
         order[..., 3, :] = modes == MODE_CODES["position"]
         order[..., 4, :] = (modes == MODE_CODES["position"]) | (modes == MODE_CODES["velocity"])
 
-    def skip_delay(self, slot: int) -> None:
+    def skip_delay(self, slot: int | slice) -> None:
         """Make it as if the present command had always stood."""
         self._orders_in_flight[:, slot] = self._order[slot]
 
@@ -102,6 +131,9 @@ class Plant:
         self._steps += 1
         in_flight[self._steps % len(in_flight)] = self._order
         arrived = in_flight[(self._steps - self._delay) % len(in_flight), self._slots]
+        for joint, steps in self._late_joints.items():
+            sent = (self._steps - self._delay - steps) % len(in_flight)
+            arrived[..., joint] = in_flight[sent, self._slots, :, joint]
         self.torque[:] = self._servo_torque(*arrived.swapaxes(0, 1))
         apply, step, measure = bullet.setJointMotorControlArray, bullet.stepSimulation, bullet.getJointStates
         applied = self.torque + self._tyres.grip(self.velocity) if self._tyres else self.torque
@@ -143,7 +175,7 @@ class Plant:
         lag = np.minimum(np.maximum(lag, -self._lag_limit), self._lag_limit)
         error = np.where(positioned, position - self.position, lag)
         self._reference = self.position + error
-        if play := self._robot.plant.backlash_rad / 2:
+        if play := self.settings.backlash_rad / 2:
             error = error - np.clip(error, -play, play)
         back_emf = self._damping * self.velocity
         closed = self._stiffness * error * np.where(positioned, self._gain, 1) + self._damping * speed

@@ -22,6 +22,16 @@ CASTER_FRICTION = 0.01
 LOCKED = 1e4
 
 
+def modelled_wheel_radius(robot: Robot) -> float:
+    """Return the radius that `plant.wheel_radius_scale` scales: the URDF's, except for tyres that skid."""
+    assert robot.base
+    urdf = Urdf(robot.urdf_xml)
+    shape = urdf.links[urdf.joints[robot.joint_names[0]].child].find("collision/geometry/*[@radius]")
+    if shape is None or skids(urdf, robot.joint_names):
+        return robot.base.wheel_radius
+    return float(shape.attrib["radius"])
+
+
 class World:
     def __init__(self, robot: Robot, timestep: float, visuals: bool = False, gui: bool = False) -> None:
         """`visuals` keeps the URDF's looks, for pictures. `gui` shows them in PyBullet's window."""
@@ -54,6 +64,8 @@ class World:
             for name, joint in urdf.joints.items()
             if (mimic := joint.mimic) and mimic.leader in robot.joint_names and name not in robot.joint_names
         }
+        self._geared = {link: (column, 1.0) for column, link in enumerate(self.joints)}
+        """For each link that a listed joint turns: that joint's column, and the ratio."""
         for follower, (column, mimic) in self._followers.items():
             self._gear(follower, self.joints[column], mimic.multiplier)
         self._tool = next((info[0] for info in infos if info[12].decode() == robot.tool), -1)
@@ -81,7 +93,12 @@ class World:
         self._start = self._call(bullet.saveState)
 
     def reset(
-        self, position: Array, random: np.random.Generator, mass_spread: float, friction: float
+        self,
+        position: Array,
+        random: np.random.Generator,
+        mass_spread: float,
+        friction: float,
+        payload_kg: float,
     ) -> None:
         """Start afresh at `position`, remembering no contact, with each link's mass drawn anew."""
         self._call(bullet.restoreState, self._start)
@@ -89,7 +106,7 @@ class World:
         for link, mass in self._masses.items():
             if mass:
                 scale = 1 + random.uniform(-mass_spread, mass_spread)
-                mass = mass * scale + (self._robot.plant.payload_kg if link == carrier else 0)
+                mass = mass * scale + (payload_kg if link == carrier else 0)
                 inertia = self._inertias[link] * scale + self._rotors.get(link, 0)
                 self._call(
                     bullet.changeDynamics, self.body, link, mass=mass, localInertiaDiagonal=inertia.tolist()
@@ -107,6 +124,16 @@ class World:
             self._call(
                 bullet.resetJointState, self.body, link, mimic.multiplier * position[column] + mimic.offset, 0
             )
+
+    def set_moving(self, velocity: Array, twist: Array | None) -> None:
+        """Give the joints a speed, and a base that faces along x its (forward speed, turn rate)."""
+        for link, (column, ratio) in self._geared.items():
+            angle = self._call(bullet.getJointState, self.body, link)[0]
+            self._call(bullet.resetJointState, self.body, link, angle, ratio * velocity[column])
+        if twist is not None:
+            x, y, _ = self._call(bullet.getBasePositionAndOrientation, self.body)[0]
+            linear = (twist[0] - twist[1] * y, twist[1] * x, 0)
+            self._call(bullet.resetBaseVelocity, self.body, linear, (0, 0, twist[1]))
 
     def prop_up(self, propped: Sequence[bool]) -> None:
         """Lock some joints, as a stand would, and leave the others with their gearbox's friction."""
@@ -157,6 +184,7 @@ class World:
 
     def _gear(self, follower: int, leader: int, ratio: float) -> None:
         nowhere = (0, 0, 0)
+        self._geared[follower] = self.joints.index(leader), ratio
         self._call(bullet.setJointMotorControl2, self.body, follower, bullet.VELOCITY_CONTROL, force=0)
         gear = self._call(
             bullet.createConstraint,
