@@ -1,1 +1,6 @@
 """What runs on the robot: its description, tasks, guard, policy, loop and log."""
+
+import os
+
+# Unless this is set before its import, onnxruntime keeps a device id and reports its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -54,3 +57,12 @@ def other_weights(model):
 def test_a_foreign_or_changed_file_is_refused(arm_policy, edit, cause):
     with pytest.raises(Refusal, match=cause):
         Policy(edited(arm_policy, edit))
+
+
+def test_onnxruntime_keeps_no_device_id_and_no_queue_of_reports(arm_policy, tmp_path):
+    (policy := tmp_path / "policy.onnx").write_bytes(arm_policy.content)
+    (home := tmp_path / "home").mkdir()
+    clean = {"HOME": str(home), "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    script = f"import kilotick; kilotick.Policy({str(policy)!r})([0.0] * {len(arm_policy.observation)})"
+    subprocess.run([sys.executable, "-c", script], env=clean, check=True)
+    assert not list(home.iterdir())
