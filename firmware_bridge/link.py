@@ -2,7 +2,6 @@
 
 import errno
 import os
-import select
 import termios
 import time
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Protocol
 
 import serial
 
+from firmware_bridge.arrivals import Arrivals
 from firmware_bridge.errors import Fault, Refusal
 
 READ_SIZE = 4096
@@ -63,7 +63,8 @@ class SerialLink:
         """A read stays awake this long, so that the reply finds the processor's caches warm."""
         self._port = open_port(device, baud)
         self._descriptor = self._port.fileno()
-        self._readers = [self._descriptor]
+        self._arrivals = Arrivals()
+        self._arrivals.watch(self._descriptor)
 
     def write(self, frame: bytes) -> None:
         try:
@@ -76,14 +77,8 @@ class SerialLink:
             raise Fault(f"port {self.name} is jammed: it takes no more bytes")
 
     def read(self, deadline: int) -> bytes:
-        awake_until = min(deadline, time.monotonic_ns() + self.spin_ns)
-        while True:
-            now = time.monotonic_ns()
-            timeout = 0 if now < awake_until else max(deadline - now, 0) * 1e-9
-            if select.select(self._readers, (), (), timeout)[0]:
-                break
-            if now >= awake_until:
-                return b""
+        if not self._arrivals.wait(deadline, self.spin_ns):
+            return b""
         try:
             data = os.read(self._descriptor, READ_SIZE)
         except OSError:
@@ -99,6 +94,7 @@ class SerialLink:
             raise self._unplugged() from None
 
     def close(self) -> None:
+        self._arrivals.close()
         self._port.close()
 
     def _unplugged(self) -> Fault:

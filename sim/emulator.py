@@ -2,11 +2,10 @@
 
 import gc
 import os
-import select
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from itertools import repeat
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
@@ -18,11 +17,15 @@ from controller.process import Child
 from controller.realtime import LOOP_PRIORITY, drop_priority, pin, raise_priority
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
+from firmware_bridge.arrivals import Arrivals
 from firmware_bridge.errors import Refusal, suggest
+from firmware_bridge.registry import driver_class
 from sim.bench import Bench
 from sim.faults import find_fault
 from sim.terminal import Terminal
 from sim.trace import Trace
+
+PRIORITY = LOOP_PRIORITY - 1
 
 
 class Emulator:
@@ -103,6 +106,10 @@ class _Server:
         self._terminals = {terminal.descriptor: terminal for terminal in terminals}
         self._waiting: list[tuple[str, int, float]] = []
         self._torque_since = 0
+        self._arrivals = Arrivals()
+        self._arrivals.watch(connection.fileno(), port=False)
+        for descriptor in self._terminals:
+            self._arrivals.watch(descriptor)
 
     def serve(self) -> None:
         bench, terminals = self._bench, self._terminals
@@ -112,8 +119,7 @@ class _Server:
             wake_at = (
                 min(*replies_due, bench.next_step_at + bench.step_ns) if replies_due else bench.next_step_at
             )
-            timeout = max(wake_at - time.monotonic_ns(), 0) * 1e-9
-            for descriptor in select.select([*terminals, self._connection.fileno()], (), (), timeout)[0]:
+            for descriptor in self._arrivals.wait(wake_at):
                 if descriptor in terminals:
                     terminals[descriptor].listen()
                 else:
@@ -131,7 +137,11 @@ class _Server:
         if question == "truth":
             return self._bench.truth(value)
         if question == "trace":
-            return self._bench.recorder and self._bench.recorder.trace()
+            # This can take seconds, for which another robot's emulator cannot spare the core.
+            drop_priority()
+            trace = self._bench.recorder and self._bench.recorder.trace()
+            raise_priority(PRIORITY)
+            return trace
         if value[2] is None:
             find_fault(value[0])(self._bench, value[1])
         else:
@@ -151,11 +161,15 @@ class _Server:
 def _serve(connection: "Connection[Any, Any]") -> None:
     setup, devices = connection.recv()
     bench = Bench(*setup)
-    terminals = [Terminal(wire, device) for wire, device in zip_longest(bench.wires, devices)]
+    robot: Robot = setup[0]
+    terminals = [
+        Terminal(wire, device, driver_class(bus.protocol).cycle_bytes(robot.motors_on(bus)))
+        for wire, bus, device in zip(bench.wires, robot.buses, devices or repeat(None), strict=False)
+    ]
     gc.disable()
     # Real motors do not share the host's processor, so stay off the loop's core and ahead of other work.
     pin(min(os.sched_getaffinity(0)))
-    raise_priority(LOOP_PRIORITY - 1)
+    raise_priority(PRIORITY)
     bench.advance(time.monotonic_ns())
     connection.send([terminal.name for terminal in terminals])
     try:

@@ -18,8 +18,10 @@ TERMIOS2 = struct.Struct("40xI")
 
 
 class Terminal:
-    def __init__(self, wire: Wire, device: str | None) -> None:
-        self.wire = wire
+    """`tick_bytes` is the most that crosses the wire in one tick."""
+
+    def __init__(self, wire: Wire, device: str | None, tick_bytes: int) -> None:
+        self.wire, self._tick_bytes = wire, tick_bytes
         if device:
             self._port, wire.paced = open_port(device, wire.device.baud), False
             self.name, self.descriptor = device, os.dup(self._port.fileno())
@@ -43,7 +45,8 @@ class Terminal:
         settings = fcntl.ioctl(self._port.fileno(), TCGETS2, bytes(TERMIOS2.size))
         # At another baud rate a motor hears only noise. A real wire sees to that itself.
         if not self.wire.paced or TERMIOS2.unpack(settings)[0] == self.wire.device.baud:
-            self.wire.carry(data, now)
+            # Several ticks' bytes at once were held up in the kernel. A real wire had carried them meanwhile.
+            self.wire.carry(data, now, held_up=len(data) > self._tick_bytes)
 
     def speak(self, now: int) -> None:
         if data := self.wire.due(now):

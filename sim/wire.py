@@ -24,11 +24,12 @@ class Wire:
         self.outbox: deque[tuple[int, bytes]] = deque()
         self._free_at = 0
 
-    def carry(self, data: bytes, now: int) -> None:
-        self._free_at = max(now, self._free_at) + self._duration(len(data))
+    def carry(self, data: bytes, now: int, held_up: bool = False) -> None:
+        """Bytes that were `held_up` on their way here take their time from when the line fell idle."""
+        self._free_at = (self._free_at if held_up else max(now, self._free_at)) + self._duration(len(data))
         if self.echoes:
             self._deliver(data)
-        replies = self.device.receive(self.on_request(data), self._free_at * 1e-9)
+        replies = self.device.receive(self.on_request(data), max(now, self._free_at) * 1e-9)
         self._on_heard(self, now)
         for reply in replies:
             self._free_at += self._duration(len(reply.data)) + round(reply.delay_s * 1e9)
