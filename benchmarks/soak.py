@@ -10,67 +10,56 @@ import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 import kilotick
 from benchmarks.policies import retimed
-from controller.process import Child
-from sim.hil.process_rows import resident_kb
+from sim.hil.soak import SoakWatch, busy_cores
 
 
-def start_cyclictest(rate_hz: float, seconds: float) -> subprocess.Popen | None:
+@contextmanager
+def cyclictest(rate_hz: float) -> Iterator[dict]:
+    """Yield a table that gets the worst wake-up on the way out, where the program is installed."""
+    figures = {"cyclictest_max_us": None}
     if not shutil.which("cyclictest"):
-        return None
+        yield figures
+        return
     # On the loop's core, and above it, so that it measures the machine and not the loop.
-    core, interval = max(os.sched_getaffinity(0)), 1e6 / rate_hz
-    words = f"-q -m -p 52 -a {core} -i {interval:.0f} -D {seconds:.0f} --default-system"
-    return subprocess.Popen(["cyclictest", *words.split()], stdout=subprocess.PIPE, text=True)
+    words = f"-q -m -p 52 -a {max(os.sched_getaffinity(0))} -i {1e6 / rate_hz:.0f} --default-system"
+    process = subprocess.Popen(["cyclictest", *words.split()], stdout=subprocess.PIPE, text=True)
+    try:
+        yield figures
+    finally:
+        process.terminate()
+        if worst := re.search(r"Max:\s*(\d+)", process.communicate()[0]):
+            figures["cyclictest_max_us"] = int(worst[1])
 
 
 def soak(policy: kilotick.Policy, seconds: float, busy: bool) -> dict:
-    robot, memory = policy.description.robot, []
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for _ in os.sched_getaffinity(0) if busy else ():
-            stack.enter_context(closing(Child("sim.hil.process_rows:keep_busy", "busy")))
-        emulator = stack.enter_context(kilotick.Emulator(robot))
+    robot, watch = policy.description.robot, SoakWatch(seconds)
+    with tempfile.TemporaryDirectory() as folder, kilotick.Emulator(robot) as emulator:
+        file = Path(folder) / "log"
         controller = kilotick.Controller(
-            policy, robot, emulator, random_goals=True, seconds=seconds, log=folder / "log"
+            policy, robot, emulator, random_goals=True, seconds=seconds, log=file
         )
-        cyclictest = start_cyclictest(robot.rate_hz, seconds)
-
-        def note_memory(status) -> None:
-            if 0.1 < status.seconds / seconds < 0.95 and controller.running:
-                pids = controller.pids | {"application": os.getpid()}
-                memory[1:] = [{name: resident_kb(pid) for name, pid in pids.items()}]
-
-        result = controller.run(note_memory)
-        if cyclictest:
-            cyclictest.terminate()
-        worst = cyclictest and re.search(r"Max:\s*(\d+)", cyclictest.communicate()[0])
-        log = kilotick.read_log(folder / "log")
-    fresh = log["time_ns"][log["age_us"] == 0]
+        with busy_cores() if busy else nullcontext(), cyclictest(robot.rate_hz) as machine:
+            result = controller.run(
+                lambda status: watch.note(status.seconds, controller.pids | {"application": os.getpid()})
+            )
+        log = kilotick.read_log(file)
     return {
         "rate_hz": robot.rate_hz,
-        "seconds": round(float(np.ptp(log["time_ns"])) / 1e9),
-        "stopped_by": result.stopped_by,
-        "ticks": result.ticks,
-        "missed": result.missed,
-        "stale": result.stale,
-        "rows_lost": result.ticks - len(log),
+        **asdict(watch.figures(result, log)),
+        **machine,
         "episodes": result.episodes,
         "success_rate": result.success_rate,
-        "worst_gap_ms": np.diff(log["time_ns"]).max() / 1e6,
-        "worst_gap_between_samples_ms": np.diff(fresh).max() / 1e6,
         "lateness_max_us": float(log["lateness_us"].max()),
-        "cyclictest_max_us": int(worst[1]) if worst else None,
         "compute_us_p50_p999": np.quantile(log["compute_us"], [0.5, 0.999]).round(1).tolist(),
-        "memory_growth_kb": {name: memory[-1][name] - memory[0][name] for name in memory[0]}
-        if memory
-        else None,
     }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from controller.robot import Robot
 from controller.rows import Rows
 from firmware_bridge.motors import Array
+from sim.plant import LONGEST_SUBSTEP_S
 from sim.trace import Trace
 
 LARGEST_DRIFT = 0.02
@@ -55,6 +56,10 @@ class Evidence:
         else:
             require(own.any(), f"{joint.name} was never told to stop")
             began = trace.changed_at[first + ended]
+            # A board that ramps to its target shows that only at the next physics step after the frame.
+            heard = trace.heard_at[trace.heard_at <= began][-1]
+            if began - heard <= LONGEST_SUBSTEP_S and trace.powered[first + ended, 0]:
+                began = heard
         return max(float(began) - fault_at, 0)
 
     def stopped(self, fault_at: float, within: float, held_s: float, beyond_reach: bool = False) -> str:

@@ -5,24 +5,21 @@ import resource
 import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
-from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from controller.controller import Controller
-from controller.process import Child
 from firmware_bridge.registry import driver_class
 from sim.hil.evidence import Evidence, require
 from sim.hil.live import BLOCKED_S, HOLD_S, LiveTrial, live
 from sim.hil.setup import Setup
+from sim.hil.soak import SoakWatch, busy_cores
 from sim.hil.trial import Trial, refused
 
 HOST = ("guardian", "loop", "log", "application")
 WRITER_BLOCKED_S = 5.0
 FLAT_MEMORY_KB = 2048
+NOTE_EVERY_S = 0.5
 
 
 def _stopped(setup: Setup, fault: Callable[[LiveTrial], object], within: float, naming: str | None) -> str:
@@ -114,22 +111,27 @@ def guardian_lost(setup: Setup) -> str:
 
 
 def load_and_soak(setup: Setup) -> str:
-    with ExitStack() as stack, live(setup, seconds=setup.soak_s) as trial:
-        for _ in os.sched_getaffinity(0):
-            stack.enter_context(closing(Child(f"{__name__}:keep_busy", "busy")))
-        time.sleep(setup.soak_s / 4)
-        before = resident_kb(trial.pids["loop"])
-        time.sleep(max(setup.soak_s * 3 / 4 - 3, 0))
-        grown = resident_kb(trial.pids["loop"]) - before
-        result = trial.result()
+    watch, robot = SoakWatch(setup.soak_s), setup.robot
+    with live(setup, seconds=setup.soak_s) as trial:
+        with busy_cores():
+            while (elapsed_s := time.monotonic() - trial.fault_at) < setup.soak_s:
+                watch.note(elapsed_s + setup.run_up_s, trial.pids)
+                if trial.application.connection.poll(NOTE_EVERY_S):
+                    break
+            result = trial.result()
+        log = trial.log()
         heard, served = _ticks_heard(trial, trial.evidence())
-    periods, period = np.diff(heard), setup.robot.period_s
-    seen = f"{served:.2%} of slots served, worst gap {periods.max() * 1000:.1f} ms, memory {grown:+d} kB"
-    require(
-        not result.stopped_by or periods.max() > setup.robot.stale_limit_s, f"stopped: {result.stopped_by}"
-    )
+    periods, figures = np.diff(heard), watch.figures(result, log)
+    seen = f"{served:.2%} of slots served, worst gap {periods.max() * 1000:.1f} ms; the loop had {figures}"
+    if result.stopped_by:
+        stopped_at = log["time_ns"][log["acting"] == 1].max(initial=0) / 1e9
+        stall = periods[heard[1:] > stopped_at - robot.stale_limit_s].max(initial=0)
+        require(stall > robot.stale_limit_s, f"stopped without a stall: {result.stopped_by}; {seen}")
+        seen = f"stopped by a stall of {stall * 1000:.0f} ms; {seen}"
+    period = robot.period_s
     steady = abs(periods.mean() / period - 1) <= 0.01 and np.quantile(periods, 0.99) <= 1.5 * period
-    require(steady and served >= 0.999 and grown < FLAT_MEMORY_KB, f"{seen} ({result.realtime})")
+    whole = figures.memory_growth_kb < FLAT_MEMORY_KB and not figures.rows_lost
+    require(steady and served >= 0.999 and whole, f"{seen} ({result.realtime})")
     return seen
 
 
@@ -190,12 +192,3 @@ def _ticks_heard(trial: LiveTrial, evidence: Evidence) -> tuple[np.typing.NDArra
     """The log only says when the run began and ended. The emulator says what arrived in between."""
     times = trial.log()["time_ns"] / 1e9
     return evidence.tick_times(times[0], times[-1])
-
-
-def resident_kb(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize() // 1024
-
-
-def keep_busy(connection: "Connection[Any, Any]") -> None:
-    while not connection.poll():
-        sum(range(1_000_000))

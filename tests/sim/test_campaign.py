@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kilotick
+from benchmarks.soak import cyclictest
 from controller import loop, preflight, stop, watch
 from controller.drives import Drives
 from controller.guard import Guard
@@ -27,6 +28,7 @@ def check(wiring, row):
     result = play(wiring, row)
     if result.outcome == "skipped":
         pytest.skip(result.detail)
+    print(result.detail)
     assert result.outcome == "passed", result.detail
 
 
@@ -65,7 +67,15 @@ def test_real_process_rows_on_every_bus(wiring, row):
 @pytest.mark.parametrize("rate", [50, 1000])
 def test_ten_minutes_under_load(rate):
     robot = preset("arm", rate_hz=rate)
-    result = kilotick.run_hil(constant_policy(robot, [0] * 7), robot, ["soak"], soak_s=600).faults[0]
+    with cyclictest(rate) as machine:
+        result = kilotick.run_hil(constant_policy(robot, [0] * 7), robot, ["soak"], soak_s=600).faults[0]
+    print(result.detail, machine)
+    assert result.outcome == "passed", result.detail
+
+
+def test_a_ramping_board_is_timed_from_the_frame_that_it_heard():
+    """At this seed the feed goes stale just after a tick, and the next physics step lies past the limit."""
+    result = kilotick.run_hil(*wired("base-zlac8015d"), ["wrap"], seed=1).faults[0]
     assert result.outcome == "passed", result.detail
 
 
