@@ -3,6 +3,7 @@
 Each name is imported on first use, so the robot's computer never loads torch or PyBullet.
 """
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from kilotick.imports import load
@@ -89,6 +90,9 @@ _HOMES = {
     "write_report": "controller.report.page",
     "write_run_report": "training.diagnosis.report",
 }
+
+# Otherwise onnxruntime 1.32 starts threads that upload telemetry, some seconds into the control loop.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
