@@ -10,9 +10,13 @@ from controller.drives import Drives
 from controller.guard import Guard
 from firmware_bridge.dynamixel import codec
 from firmware_bridge.dynamixel.driver import DynamixelDriver
+from firmware_bridge.odrive import firmware
 from firmware_bridge.servos import driver as servo_driver
+from sim.faults import FAULTS
 from sim.hil import live, process_rows
 from sim.hil.campaign import ROWS
+from sim.hil.setup import Setup
+from sim.hil.trial import Trial
 from tests.sim.robots import WIRINGS, wired
 from tests.support import constant_policy, preset
 
@@ -77,6 +81,24 @@ def test_a_ramping_board_is_timed_from_the_frame_that_it_heard():
     """At this seed the feed goes stale just after a tick, and the next physics step lies past the limit."""
     result = kilotick.run_hil(*wired("base-zlac8015d"), ["wrap"], seed=1).faults[0]
     assert result.outcome == "passed", result.detail
+
+
+@pytest.mark.parametrize("wiring", ["arm-odrive", "base-odrive"])
+def test_an_odrive_is_stopped_within_two_periods_of_the_reply_that_tells_of_its_alarm(wiring):
+    policy, robot = wired(wiring)
+    trial, told_at = Trial(Setup.of(robot, policy, seed=0, soak_s=0)), []
+
+    def overhear(reply):
+        if reply.startswith(b"%d*" % firmware.IDLE):
+            told_at.append(trial.now)
+        return reply
+
+    def overheat():
+        trial.bench.wire_of(len(robot.joints) - 1)[0].on_reply = overhear
+        FAULTS["alarm"](trial.bench, len(robot.joints) - 1)
+
+    trial.run(overheat)
+    assert 0 < trial.evidence.stop_delay(trial.fault_at) <= told_at[0] - trial.fault_at + 2 * robot.period_s
 
 
 def nothing(*_):
