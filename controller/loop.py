@@ -138,6 +138,9 @@ class Loop:
             self._freshness.note_fresh(self.state.position, sent_at)
             self._schedule.resume(sent_at - slot * self._schedule.period, slot, ticks)
             self._sent_in_slot = slot
+            # The motors' watchdogs may be about to run out.
+            self._schedule.wait(rehearse=False)
+            self._go_without_a_sample()
         return self._halt(fault)
 
     def _arm(self) -> None:
@@ -166,9 +169,9 @@ class Loop:
         approach: Approach | Excitation = Approach(self._robot, self.guard)
         if orders.excite:
             approach = Excitation(self.task, self.guard, lambda: self.state, orders.noise_seed)
+        self._witness.beat()
         while schedule.slot < last_slot and episodes.finished != orders.episodes and not episodes.over:
             schedule.wait()
-            self._witness.beat()
             self._witness.listen()
             if not self._stop_asked:
                 self._follow_feeds()
@@ -203,13 +206,13 @@ class Loop:
             if self.pose_feed:
                 self.state = self.pose_feed.correct(self.state, self._schedule.woke_at)
         except Exception:
-            # Braking does not wait for a round trip, so this tick's row repeats the last sample.
-            self._read_at, self.state = (
-                self._schedule.woke_at,
-                self.state._replace(applied=self.guard.applied),
-            )
-            self._freshness.note_miss(self._read_at)
+            self._go_without_a_sample()
             raise
+
+    def _go_without_a_sample(self) -> None:
+        """Braking does not wait for a round trip, so this tick's row repeats the last sample."""
+        self._read_at, self.state = self._schedule.woke_at, self.state._replace(applied=self.guard.applied)
+        self._freshness.note_miss(self._read_at)
 
     def _sense(self, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Bring `state` up to date, or leave the last sample in it and note that it has aged."""
@@ -260,6 +263,8 @@ class Loop:
             self.drives.send(self.drives.encode(self._command, self._orders.shadow))
         finally:
             self._sent_at, self._sent_in_slot, self._applied = self._clock.now(), self._schedule.slot, applied
+            # The motors' watchdogs count from the command, so the guardian must too.
+            self._witness.beat()
             if self._fresh_replies:
                 self._replies = self._fresh_replies
                 self._freshness.note_fresh(self.state.position, self._schedule.woke_at)
@@ -299,7 +304,6 @@ class Loop:
         if self._sent_in_slot == self._schedule.slot:
             # The policy may be what crashed or hung.
             self._schedule.wait(rehearse=False)
-            self._witness.beat()
             with suppress(Exception):
                 self._sense()
         return bool(self._fresh_replies)

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
+from controller.guardian import LEAD_S, LOOK_EVERY_S
 from controller.loop import Loop, Orders, Witness
 from controller.rewire import rewired
 from kilotick import Fault, Refusal
 from sim.bench import Bench
 from sim.faults import FAULTS
 from sim.virtual import VirtualRig
+from tests.sim.robots import wired
 from tests.support import constant_policy, preset
 
 ONE_SECOND = Orders(random_goals=True, seed=0, seconds=1)
@@ -67,6 +69,35 @@ def test_another_loop_can_take_over_and_stop(agv, agv_policy, moving):
     assert summary.stopped_by.startswith("it died") and summary.ticks >= 30 * moving
     rig.clock.sleep(0.5)
     assert rig.bench.plant.truth(0).pose[0] == pytest.approx(0.18 * moving, abs=0.01)
+
+
+def test_a_hang_just_before_the_command_is_taken_over_ahead_of_an_odrives_watchdog():
+    robot = wired("base-odrive")[1]
+    rig, policy = VirtualRig(robot, Bench(robot, record=True)), constant_policy(robot, [0.3, 0])
+    first, second = (Loop(robot, policy, rig.links, rig.clock, ONE_SECOND) for _ in range(2))
+    first.connect()
+    second.connect()
+    rows, beats = [], []
+
+    def hang(*_):
+        first._halt = lambda fault: None
+        raise Fault
+
+    class Hangs(Witness):
+        def beat(self, slow_work=False):
+            beats.append(rig.clock.now())
+
+        def record(self, row):
+            rows.append(np.frombuffer(row, first._row.dtype)[0])
+            if len(rows) == 30:
+                first._act = hang
+
+    first.run(Hangs())
+    # The guardian's latest look, and 8 ms for a busy machine.
+    rig.clock.sleep_until(beats[-1] + round((robot.watchdog_s - LEAD_S + LOOK_EVERY_S + 0.008) * 1e9))
+    assert second.take_over(Witness(), rows[-1], len(rows), Fault("it froze")).stopped_by == "it froze"
+    trace = rig.bench.recorder.trace()
+    assert trace.powered[trace.changed_at > rows[0]["time_ns"] / 1e9].all()
 
 
 def test_a_bus_that_refuses_leaves_those_before_it_holding(arm, arm_policy):
