@@ -11,12 +11,13 @@ import numpy as np
 from controller.body import State
 from controller.goals import Drawn, Source
 from controller.pilots import Pilot
-from controller.rows import Ending
+from controller.rows import Ending, Rows, state_of
+from controller.score import Score, Truth
 from controller.tasks import Task
 from firmware_bridge.motors import Array
 
 LEGS = 5
-DRIVERS = np.array([1, 0, 1, 1, 0, 0, 1, 0, 0, 1])
+DRIVERS = np.array([0, 0, 1, 1, 0, 1, 1, 0, 0, 1])
 """Who drives each leg of two rounds. The order is mirrored, so that a drift favours neither."""
 
 
@@ -58,3 +59,41 @@ class TakingTurns:
         pilot.observation[:] = self.observation
         pilot.infer()
         self.action[:] = pilot.action
+
+
+class Tally:
+    """Turns the rows of a run, in batches of any size, into each policy's results on the same legs."""
+
+    def __init__(self, task: Task, truth: Truth | None) -> None:
+        self._task, self._score = task, Score(task, truth)
+        self._last_row: Rows | None = None
+        self._return = 0.0
+        self._results: dict[int, dict[int, tuple[float, float]]] = {}
+        self.driver = int(driver_of(0))
+        """Whose turn it was last."""
+
+    def add(self, rows: Rows) -> None:
+        rows = rows[rows["acting"] == 1]
+        for part in np.split(rows, np.flatnonzero(np.diff(rows["episode"])) + 1):
+            if len(part):
+                self._add_within_an_episode(part)
+
+    def results(self) -> Array:
+        """Return (return | success, policy, pair), for the legs that both have finished."""
+        whole = [(pair[0], pair[1]) for pair in self._results.values() if len(pair) == 2]
+        return np.reshape(whole, (-1, 2, 2)).T
+
+    def _add_within_an_episode(self, part: Rows) -> None:
+        episode, successes = int(part["episode"][0]), self._score.successes
+        self.driver = int(driver_of(episode))
+        self._score.add(part)
+        if self._last_row is not None and self._last_row["episode"][0] == episode:
+            part = np.concatenate([self._last_row, part])
+        else:
+            self._return = 0.0
+        self._last_row, before, after = part[-1:], part[:-1], part[1:]
+        if len(before):
+            rewards = self._task.reward(state_of(before), before["action"], state_of(after), before["goal"])
+            self._return += float(rewards.sum())
+        if Ending(part["ending"][-1]).is_complete and (pair := pair_of(episode)) is not None:
+            self._results.setdefault(pair, {})[self.driver] = self._return, self._score.successes - successes

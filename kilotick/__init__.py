@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from sim.identify import identify as identify
     from sim.importer import import_urdf as import_urdf
     from sim.minari_dataset import write_minari as write_minari
+    from training.comparison import compare as compare
     from training.diagnosis.diagnose import diagnose as diagnose
     from training.diagnosis.report import write_run_report as write_run_report
     from training.diagnosis.selftest import selftest as selftest
@@ -70,6 +71,7 @@ _HOMES = {
     "Task": "controller.tasks.task",
     "check_robot": "controller.robot_check",
     "diagnose": "training.diagnosis.diagnose",
+    "compare": "training.comparison",
     "evaluate": "sim.evaluation",
     "identify": "sim.identify",
     "import_urdf": "sim.importer",

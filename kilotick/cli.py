@@ -37,6 +37,7 @@ for command in (
     logs.report,
     logs.convert,
     improve.identify,
+    improve.compare,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 
 EXCITE_S = 60.0
+LogOption = Annotated[Path | None, typer.Option(help="The MCAP file to write. Default: a new name.")]
+Speed = Annotated[float, typer.Option(metavar="FRACTION", help="Scale every speed limit down.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before torque comes on.")]
 
 
 def run(
@@ -34,7 +37,7 @@ def run(
     emulate: Emulate = False,
     seconds: Annotated[float | None, typer.Option(help="Stop after this long. Default: at Ctrl-C.")] = None,
     episodes: Annotated[int | None, typer.Option(help="Stop after this many episodes.")] = None,
-    log: Annotated[Path | None, typer.Option(help="The MCAP file to write. Default: a new name.")] = None,
+    log: LogOption = None,
     goal: Annotated[str | None, typer.Option(metavar="X,Y,..", help="Go here, and stay.")] = None,
     waypoints: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A CSV of goals to visit in order.")
@@ -53,12 +56,12 @@ def run(
         bool,
         typer.Option("--excite", help=f"Sway by a script, for `identify`. {EXCITE_S:g} s unless --seconds."),
     ] = False,
-    speed: Annotated[float, typer.Option(metavar="FRACTION", help="Scale every speed limit down.")] = 1.0,
+    speed: Speed = 1.0,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Read, infer and log. Write nothing to motors.")
     ] = False,
     plant: Plant = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before torque comes on.")] = False,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     """Control a robot with a policy, and log every tick."""

@@ -12,7 +12,7 @@ from controller.orders import Orders
 from controller.policy_description import check_match
 from controller.robot_file import PRESETS, changed, with_plant
 from sim.bench import Bench
-from sim.identify import fit, fit_plant
+from sim.identify import fit, fit_plant, rollouts
 from sim.identify.windows import Reservoir, windows_of
 from sim.virtual import VirtualRig
 from tests.controller.logs import own_task_robot, peak_bytes, repeated
@@ -27,6 +27,8 @@ PLANTS = {
 @pytest.fixture(autouse=True)
 def fewer_windows(monkeypatch):
     monkeypatch.setattr(fit, "STEPS", 0)
+    monkeypatch.setattr(fit, "SLOTS", 4)
+    monkeypatch.setattr(rollouts, "SLOTS", 4)
 
 
 @cache
