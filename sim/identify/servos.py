@@ -22,8 +22,8 @@ CLEARLY_MOVED = 4
 """A vaguer estimate still counts if it lies this many standard errors from the prior value."""
 NUDGE = 0.02
 """Large enough to see past the ripple that dry friction puts on the errors."""
-ROUNDS = ((12, True, False), (3, False, True), (3, False, True))
-"""For each: the optimiser's steps, whether commands are smoothed, and whether the delay then leaps."""
+ROUNDS = (12, 3, 3)
+"""The optimiser's steps in each round. The first finds the neighbourhood, on smoothed commands."""
 LAST_ROUND = 3
 LEAPS = 4
 
@@ -54,9 +54,10 @@ class ServoFit:
 
     def solve(self, on_progress: Callable[[float], object]) -> dict[str, Estimate]:
         values, free = self._prior.clip(self._least, self._most), np.ones(len(NAMES), bool)
-        for done, (steps, self._smoothed, leaps) in enumerate(ROUNDS, 1):
+        for done, steps in enumerate(ROUNDS, 1):
+            self._smoothed = done == 1
             values, slopes = self._improved(values, free, steps)
-            if leaps:
+            if not self._smoothed:
                 values = self._with_best_delay(values, slopes)
             on_progress(done / (len(ROUNDS) + 1))
         spread = _standard_errors(slopes, self._residuals(values), len(self._windows))
@@ -102,10 +103,8 @@ class ServoFit:
 
     def _with_best_delay(self, values: Array, slopes: Array) -> Array:
         """Try whole steps of the physics up to a period either way, in case this is a false minimum."""
-        steps = (
-            values[0] + np.arange(-LEAPS, LEAPS + 1) / LEAPS * self._robot.period_s * 1000
-        ) / self._step_ms
-        delays = np.unique((steps.round() * self._step_ms).clip(0, self._most[0]))
+        delays = values[0] + np.linspace(-1000, 1000, 2 * LEAPS + 1) * self._robot.period_s
+        delays = np.unique((np.rint(delays / self._step_ms) * self._step_ms).clip(0, self._most[0]))
         candidates = np.column_stack([delays, np.tile(values[1:], (len(delays), 1))])
         residuals = np.column_stack([self._residuals(candidate) for candidate in candidates])
         # Judge each by what would be left once the other parameters had followed.
