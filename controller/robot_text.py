@@ -21,6 +21,7 @@ NOTES = {
     "task.goals_from_poses": "true: wherever a pose puts the tool; false: all of x >= 0",
     "task.joint_errors": "show the policy the error as each joint sees it",
     "task.limit_cost": "the reward lost by driving a joint to its limit",
+    "task.posture_cost": "the reward leads the arm to a comfortable pose for each goal",
     "task.min_distance": "how far away a random goal is",
     "buses.baud": "must match the rate that the motors are set to",
     "joints.name": "as in the URDF",

@@ -1,6 +1,7 @@
 """Bring an arm's tool to a point and keep it there."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from controller.body import Arm, State
 from controller.kinematics import joint_steps
 from controller.robot import Point, Robot
+from controller.tasks.postures import Indices, Postures
 from controller.tasks.task import Flags, Task, TaskSettings
 from controller.validation import NonNegative, Positive
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
 DRAWS = 256
+POSTURES = 1500
 GOAL_RANGE = 0.95
 """The share of its range within which a joint can serve any goal."""
 
@@ -29,6 +32,9 @@ class ReachSettings(TaskSettings):
     goals_from_poses: bool = False
     joint_errors: bool = False
     limit_cost: NonNegative = 0.0
+    posture_cost: NonNegative = 0.0
+    trained_ranges: tuple[tuple[float, float], ...] | None = None
+    """Each joint's lower and upper limit in training, where the robot's differ. See `as_trained`."""
 
 
 class Reach(Task):
@@ -70,8 +76,13 @@ class Reach(Task):
             }
         lower, upper = robot.position_limits
         self._middle, self._half_range = (upper + lower) / 2, (upper - lower) / 2
+        ranges = np.array(self.settings.trained_ranges or np.column_stack((lower, upper)))
+        if len(ranges) != len(lower) or (np.diff(ranges) <= 0).any():
+            raise Refusal("task.trained_ranges needs [lower, upper] for each joint, base first")
+        self._input_middle, self._input_half = ranges.mean(-1), np.ptp(ranges, -1) / 2
         self._centre = np.array(self.settings.centre)
         self._fine_range = 4 * self.settings.tolerance
+        self._posture_cost = self.settings.posture_cost
         if not len(self._candidates(np.random.default_rng(0))):
             raise Refusal("[task] leaves no room for goals: check min_radius, max_radius and min_height")
 
@@ -86,13 +97,13 @@ class Reach(Task):
 
     def reward(self, before: State, action: Array, after: State, goal: Array) -> Array:
         effort = np.square(action / self.action_high).mean(-1)
-        posture = np.square((after.position - self._middle) / self._half_range).mean(-1)
+        off_centre = np.square((after.position - self._middle) / self._half_range).mean(-1)
         # Joints can move without moving the tool. Only a high price near the goal makes them rest.
         nearness = 1 / (1 + np.square(goal - before.pose).sum(-1) / self._fine_range**2)
-        cost = (4 + 40 * nearness) * effort + 0.3 * posture
-        reward: Array = (
-            self._remaining(before, goal) - self._remaining(after, goal) - cost * self.robot.period_s
-        )
+        cost = (4 + 40 * nearness) * effort + 0.3 * off_centre
+        posture = self._postures.nearest(goal) if self._posture_cost else None
+        progress = self._remaining(before, goal, posture) - self._remaining(after, goal, posture)
+        reward: Array = progress - cost * self.robot.period_s
         return reward
 
     def success(self, state: State, goal: Array) -> Flags:
@@ -114,7 +125,7 @@ class Reach(Task):
         for _ in range(DRAWS):
             spread = random.uniform(0.3, 1) * self._half_range
             position: Array = self._middle + random.uniform(-spread, spread)
-            if self.body.clearances(position, position, np.zeros(3)).min() > 0:
+            if self._clear(position):
                 return position
         raise Refusal("hardly any pose clears safety.floor and safety.workspace: widen them")
 
@@ -140,15 +151,22 @@ class Reach(Task):
         """
         reach, slopes = self.settings.max_radius, self._chain.slopes(position)
         # A joint near its stop is given less of the work.
-        offset = ((position - self._middle) / self._half_range)[..., None]
+        offset = self._offsets(position)
         freedom = np.sqrt(np.maximum(1.1 - np.square(offset * offset), 0.1))
         moves = np.stack((error, fine_error * (reach / 4)), axis=-1)
         steps = np.tanh(freedom * joint_steps(slopes * freedom, moves, (reach / 10) ** 2))
         return steps[..., 0], steps[..., 1], (slopes @ fine_error[..., None])[..., 0] / reach
 
-    def _remaining(self, state: State, goal: Array) -> Array:
+    def _offsets(self, position: Array) -> Array:
+        """Return how far each joint is from mid-range, as the policy learned to see it: (..., joints, 1)."""
+        offsets: Array = ((position - self._input_middle) / self._input_half)[..., None]
+        return offsets
+
+    def _remaining(self, state: State, goal: Array, posture: Indices | None) -> Array:
         """The logarithm pays as much for halving a small distance as a large one."""
         distance = np.linalg.norm(goal - state.pose, axis=-1)
+        if posture is not None:
+            distance = distance + self._posture_cost * self._postures.gap(state.position, posture)
         remaining: Array = 4 * distance / self.settings.max_radius + np.log(
             distance + self.settings.tolerance
         )
@@ -157,6 +175,24 @@ class Reach(Task):
             crowding = ((state.position - self._middle) / self._half_range) ** 8
             remaining += self.settings.limit_cost * crowding.sum(-1)
         return remaining
+
+    @cached_property
+    def _postures(self) -> Postures:
+        """Only the reward needs them, so the live loop never spends the time."""
+        random = np.random.default_rng(0)
+        poses: Array = np.zeros((0, len(self._middle)))
+        for _ in range(DRAWS):
+            drawn = self._poses(random)
+            poses = np.concatenate([poses, drawn[self._covers(self._chain.tool(drawn))]])[:POSTURES]
+            if len(poses) == POSTURES:
+                break
+        if not len(poses):
+            raise Refusal("no pose puts the tool among the goals: check centre, min_radius and max_radius")
+        return Postures(self._chain, poses, self.robot.position_limits, self.settings.max_radius, self._clear)
+
+    def _clear(self, poses: Array) -> Flags:
+        clear: Flags = self.body.clearances(poses, poses, np.zeros(3)).min(-1) > 0
+        return clear
 
     def _candidates(self, random: np.random.Generator) -> Array:
         if self.settings.goals_from_poses:
@@ -170,7 +206,7 @@ class Reach(Task):
         poses = self._middle + GOAL_RANGE * self._half_range * random.uniform(
             -1, 1, (DRAWS, len(self._middle))
         )
-        clear: Array = poses[self.body.clearances(poses, poses, np.zeros(3)).min(-1) > 0]
+        clear: Array = poses[self._clear(poses)]
         return clear
 
     def _covers(self, goal: Array) -> Flags:

@@ -36,6 +36,8 @@ class Track(Reach):
 
     def __init__(self, robot: Robot) -> None:
         super().__init__(robot)
+        # A moving point's posture changes in jumps, and the tool must not leave the path for them.
+        self._posture_cost = 0.0
         self.goals = self.goals | {f"v{axis}": "m/s" for axis in "xyz"}
         self.observations = self.observations | {
             **{f"goal.v{axis}": "m/s" for axis in "xyz"},
@@ -98,7 +100,7 @@ class Track(Reach):
         """Return the least joint motions that give these, by damped least squares: (..., joints, k)."""
         damping = (DAMPING * self.settings.max_radius) ** 2
         # A joint that has reached its stop is lost to the path, so one near it is given less of the work.
-        offset = ((state.position - self._middle) / self._half_range)[..., None]
+        offset = self._offsets(state.position)
         freedom = np.sqrt(np.maximum(1.05 - offset * offset, 0.05))
         return freedom * joint_steps(self._chain.slopes(state.position) * freedom, tool_motions, damping)
 

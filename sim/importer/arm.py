@@ -25,6 +25,8 @@ LENGTH_PER_CENTIMETRE = 0.65
 STEPS_PER_JOINT, STEPS = 36_000, (140_000, 250_000)
 ONE_TURN = 3.1
 """Half of the range that fits an encoder's single turn."""
+NARROW_BASE = 1.5 * math.pi
+"""An arm that turns less cannot bring its back round to the goals, so it must learn to face them."""
 GUESSED_RANGE = {"continuous": ONE_TURN, "revolute": 1.57, "prismatic": 0.1}
 
 
@@ -57,6 +59,9 @@ def describe_arm(draft: Draft, tool: str | None) -> Robot:
     seconds = float(max(5, round(2 * sweep_s)))
     task = {"name": "reach", "episode_seconds": seconds, "tolerance": tolerance, "rest_speed": 0.1}
     task |= region | {"joint_errors": True, "limit_cost": 0.5}
+    first = moving_tool[0]
+    if not _slides(draft.urdf, first["name"]) and first["upper"] - first["lower"] < NARROW_BASE:
+        task["posture_cost"] = 1.0
     steps = int(np.clip(STEPS_PER_JOINT * len(moving_tool), *STEPS))
     training = {
         "steps": steps,

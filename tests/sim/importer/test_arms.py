@@ -170,6 +170,11 @@ def test_a_jaw_that_turns_is_driven_but_is_not_the_tool(imported):
     assert (robot.joint_names[-1], robot.tool) == ("drive", "tip")
 
 
+def test_only_an_arm_that_cannot_turn_round_is_led_to_postures(imported):
+    assert make_task(imported(arm())).settings.posture_cost > 0
+    assert make_task(imported(arm().replace("1.5", "3"))).settings.posture_cost == 0
+
+
 def test_a_light_sliding_joint_settles_on_its_goal(imported):
     text = arm(axis="0 0 1", kind="prismatic", inside=SLIDER)
     robot = imported(text)
