@@ -80,7 +80,7 @@ def check_robot(robot: Robot | str | Path) -> RobotCheck:
 
 
 def _limits(joint: Joint, urdf: Urdf) -> JointLimits:
-    unit = "m" if urdf.joints[joint.name].kind == "prismatic" else "rad"
+    unit = urdf.units(joint.name)["position"]
     motion = (joint.lower, joint.upper, joint.max_speed, joint.max_acceleration, joint.torque_limit)
     return JointLimits(joint.name, joint.servo, unit, *motion)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_bridge.errors import Refusal, suggest
-from firmware_bridge.motors import Array
+from firmware_bridge.motors import Array, Mode
 
 MOVING = ("revolute", "continuous", "prismatic")
 KINDS = (*MOVING, "fixed", "floating", "planar")
@@ -80,6 +80,12 @@ class Urdf:
     def stops(self, joint: str) -> tuple[float, float] | None:
         lower, upper = self.limit(joint, "lower"), self.limit(joint, "upper")
         return (lower, upper) if lower < upper and self.joints[joint].kind != "continuous" else None
+
+    def units(self, joint: str) -> dict[Mode, str]:
+        """Return the units of a joint's position, speed and effort."""
+        if self.joints[joint].kind == "prismatic":
+            return {"position": "m", "velocity": "m/s", "torque": "N"}
+        return {"position": "rad", "velocity": "rad/s", "torque": "N m"}
 
     def moving_above(self, link: str) -> list[UrdfJoint]:
         return [joint for joint in self.path_to(link) if joint.kind in MOVING]

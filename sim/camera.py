@@ -15,6 +15,7 @@ WIDTH, HEIGHT = 480, 360
 OVERSAMPLING = 2
 FIELD_OF_VIEW = 30
 PAPER, GRID, INK, TRAIL, GOAL = "#f8f9fa", "#dadce0", "#3c4043", "#1a73e8", "#d93025"
+COURSE = "#f6aea9"
 
 
 class Camera:
@@ -37,8 +38,10 @@ class Camera:
         self._font = ImageFont.load_default(13)
         self._floor = self._draw_floor(points)
 
-    def picture(self, world: World, trail: Array, marker: Sequence[Array], caption: str) -> Image.Image:
-        """`trail` and each part of `marker` are lines through points. They are never hidden by the robot."""
+    def picture(
+        self, world: World, trail: Array, marker: Sequence[Array], caption: str, course: Sequence[Array] = ()
+    ) -> Image.Image:
+        """`trail`, the goal's `course` and each part of `marker` are lines that the robot never hides."""
         width, height = self._floor.size
         colours, _, bodies = bullet.getCameraImage(
             width,
@@ -54,6 +57,8 @@ class Camera:
             robot, self._floor, Image.fromarray(np.reshape(bodies, (height, width)) == world.body)
         )
         pen = ImageDraw.Draw(image)
+        if course:
+            pen.line(self._pixels(np.array(course)), COURSE, 5 * OVERSAMPLING, "curve")
         pen.line(self._pixels(trail), TRAIL, 2 * OVERSAMPLING, "curve")
         for line in marker:
             pen.line(self._pixels(line), GOAL, 2 * OVERSAMPLING, "curve")

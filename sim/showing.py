@@ -89,14 +89,16 @@ def film(
         )
         camera, frames, durations = stage.camera(policy, seeds), [], []
         for episode, seed in enumerate(seeds):
-            trail = []
+            trail, course = [], []
             for tick, over in enumerate(stage.play(policy, seed)):
                 trail.append(stage.place())
+                course.append(stage.goal[0, :3].copy())
                 if over or tick % every == 0:
                     verdict = ("   success" if stage.succeeded(0) else "   failure") if over else ""
                     caption = f"simulated   episode {episode + 1}   {tick * robot.period_s:.1f} s{verdict}"
                     marker = stage.marker(camera.size / 20)
-                    frames.append(camera.picture(stage.world, np.array(trail), marker, caption))
+                    behind = course if marker and not robot.base else []
+                    frames.append(camera.picture(stage.world, np.array(trail), marker, caption, behind))
                     durations.append(PAUSE_MS if over else round(every * robot.period_s * 1000))
                     on_progress((episode + tick / ticks) / len(seeds))
     _save_gif(frames, durations, path)

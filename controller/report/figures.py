@@ -13,10 +13,10 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from controller.log_view import pose_units
 from controller.report.digest import TIMINGS, Digest
+from controller.urdf import Urdf
 
 WIDTH = 9.6
 MEASURED, ASKED, ALARM = "#1769aa", "#e8710a", "#c5221f"
-COMMAND_UNITS = {"position": "rad", "velocity": "rad/s", "torque": "N m"}
 LONGEST_CHORD_S = 0.3
 """Points of a path that lie further apart than this are not joined: the line would be invented."""
 LONGEST_LABEL = 32
@@ -61,8 +61,8 @@ def path(digest: Digest) -> Figure:
     style = "-" if digest.path_stride * robot.period_s <= LONGEST_CHORD_S else "."
     few = len(goals) <= 100
     for panel, (title, up) in zip(panels, views.items(), strict=True):
-        panel.plot(pose[:, 0], pose[:, up], style, color=MEASURED, markersize=2, label="measured")
-        panel.plot(pose[0, 0], pose[0, up], "o", color="black", markersize=5, label="start")
+        panel.plot(pose[:, 0], pose[:, up], style, color=MEASURED, markersize=2, label="measured", zorder=3)
+        panel.plot(pose[0, 0], pose[0, up], "o", color="black", markersize=5, label="start", zorder=3)
         if len(goals):
             marker, size = ("x", 7) if few else (".", 2)
             panel.plot(
@@ -96,13 +96,14 @@ def goal_against_measured(digest: Digest) -> Figure:
 
 
 def joints(digest: Digest) -> Figure:
-    listed = digest.view.task.robot.joints
+    robot = digest.view.task.robot
+    listed, urdf = robot.joints, Urdf(robot.urdf_xml)
     columns = 1 if len(listed) < 3 else 2
     figure, panels = _panels(math.ceil(len(listed) / columns), columns, 1.3)
     for index, (panel, joint) in enumerate(zip(panels, listed, strict=False)):
         panel.plot(*digest.line("command", index), color=ASKED, linewidth=2, label="command")
         panel.plot(*digest.line("followed", index), color=MEASURED, label="measured")
-        panel.set_title(f"{_label(joint.name)} ({COMMAND_UNITS[joint.mode]})")
+        panel.set_title(f"{_label(joint.name)} ({urdf.units(joint.name)[joint.mode]})")
     if len(panels) > len(listed):
         panels[-1].remove()
         panels[-3].tick_params(labelbottom=True)

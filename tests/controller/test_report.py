@@ -6,9 +6,13 @@ from PIL import Image
 
 from controller import log_view
 from controller.log_view import LogView
+from controller.orders import Orders
 from controller.report import figures
 from controller.report.digest import STRETCHES, Digest, Timing
+from controller.robot_file import changed
 from kilotick import Refusal, write_report
+from sim.virtual import VirtualRig
+from tests.controller.following import ROBOT, follower
 from tests.controller.logs import own_task_log, peak_bytes, renamed, repeated, save, short_run
 from tests.support import kilotick_json
 
@@ -84,6 +88,24 @@ def test_a_goal_that_is_not_a_place_gets_its_own_plot(tmp_path):
     write_report(log, tmp_path / "page.html", robot)
     texts = Page(tmp_path / "page.html").texts
     assert "wheel_speed (rad/s)" in texts and "distance to the goal (mm)" not in texts
+
+
+def test_a_moving_goal_is_drawn_as_a_course_with_the_distance_from_it(tmp_path):
+    rows = VirtualRig(ROBOT).run(follower(), Orders(random_goals=True, seed=0, episodes=1)).rows
+    acting = rows[rows["acting"] == 1]
+    digest = Digest(LogView(save(tmp_path / "log.mcap", ROBOT, rows)))
+    course = figures.path(digest).axes[0].lines[-1]
+    assert course.get_marker() == "." and set(course.get_xdata()) == set(acting["goal"][:, 0])
+    drawn = figures.goal_against_measured(digest).axes[-1].lines[0].get_ydata()
+    worst = np.linalg.norm(acting["goal"][:, :3] - acting["pose"], axis=1).max()
+    assert np.nanmax(drawn) == pytest.approx(1000 * worst)
+
+
+def test_a_sliding_joint_is_plotted_in_metres(tmp_path):
+    robot, rows = short_run()
+    robot = changed(robot, "test", urdf_xml=robot.urdf_xml.replace('"revolute"', '"prismatic"', 1))
+    panels = figures.joints(Digest(LogView(save(tmp_path / "log.mcap", robot, rows)))).axes
+    assert [panel.get_title().split()[-1] for panel in panels[:2]] == ["(m)", "(rad)"]
 
 
 def test_one_idle_tick_is_enough_and_none_is_refused(tmp_path):

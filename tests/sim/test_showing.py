@@ -9,6 +9,7 @@ from kilotick import Refusal, evaluate
 from sim import camera
 from sim.batch import RobotBatch
 from sim.showing import PAUSE_MS, Stage, film
+from tests.controller.following import follower
 from tests.controller.logs import own_task_robot
 from tests.support import constant_policy, kilotick_json, preset
 
@@ -39,6 +40,21 @@ def test_the_goal_is_drawn_where_pybullet_draws_that_point(arm_policy):
         marked = view.picture(stage.world, np.zeros((0, 3)), stage.marker(0.05), "")
     orange_tool = np.argwhere(bare[..., 0] - bare[..., 2] > 80)
     assert pixels_of(marked, camera.GOAL).mean(0) == pytest.approx(orange_tool.mean(0), abs=4)
+
+
+def test_a_moving_goal_leaves_its_course_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr("sim.showing.FRAME_S", 1.0)
+    monkeypatch.setattr(camera, "COURSE", "#00ff00")
+    film(
+        follower(),
+        preset("arm", task={"name": "track", "episode_seconds": 2}),
+        [0],
+        tmp_path / "a.gif",
+        float,
+    )
+    first, *_, last = (frame.copy() for frame in ImageSequence.Iterator(Image.open(tmp_path / "a.gif")))
+    assert len(pixels_of(last, camera.COURSE)) > len(pixels_of(first, camera.COURSE)) + 20
+    assert np.linalg.norm(pixels_of(last, camera.GOAL).mean(0) - pixels_of(first, camera.GOAL).mean(0)) > 10
 
 
 def test_the_stage_plays_the_episode_that_is_scored(arm_policy):
