@@ -2,5 +2,6 @@
 
 import os
 
-# Unless this is set before its import, onnxruntime keeps a device id and reports its use to Microsoft.
+# Unless this is set before its import, onnxruntime keeps a device id, and starts threads in the control loop
+# that report its use to Microsoft.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,5 +1,6 @@
 """Settings tables that refuse what they do not know, with messages for the person who typed them."""
 
+import json
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from firmware_bridge.errors import Refusal, suggest
 
+MAX_DESCRIPTION_MB = 64
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -64,6 +66,17 @@ def read_limited(path: Path, limit_mb: int, kind: str) -> bytes:
 def check_format(found: object, known: int, source: object) -> None:
     if isinstance(found, int) and found > known:
         raise Refusal(f"{source} has format {found} and this kilotick reads up to {known}: upgrade kilotick")
+
+
+def read_description(model: type[T], path: Path, known_format: int) -> T:
+    """Read the JSON file that says what a run or a sweep is."""
+    content = read_limited(path, MAX_DESCRIPTION_MB, "description")
+    try:
+        data = dict(json.loads(content))
+    except (ValueError, TypeError) as error:
+        raise Refusal(f"{path} is damaged: {error}") from None
+    check_format(data.get("format"), known_format, path)
+    return validate(model, data, path)
 
 
 def _explain(model: type[BaseModel], data: Any, detail: ErrorDetails) -> str:

@@ -3,7 +3,6 @@
 Each name is imported on first use, so the robot's computer never loads torch or PyBullet.
 """
 
-import os
 from typing import TYPE_CHECKING, Any
 
 from kilotick.imports import load
@@ -47,6 +46,7 @@ if TYPE_CHECKING:
     from training.diagnosis.selftest import selftest as selftest
     from training.export_run import export_policy as export_policy
     from training.export_run import load_run as load_run
+    from training.finetuning.finetune import finetune as finetune
     from training.sweep.study import sweep as sweep
     from training.trainer import train as train
 
@@ -73,6 +73,7 @@ _HOMES = {
     "diagnose": "training.diagnosis.diagnose",
     "compare": "training.comparison",
     "evaluate": "sim.evaluation",
+    "finetune": "training.finetuning.finetune",
     "identify": "sim.identify",
     "import_urdf": "sim.importer",
     "load_run": "training.export_run",
@@ -92,9 +93,6 @@ _HOMES = {
     "write_report": "controller.report.page",
     "write_run_report": "training.diagnosis.report",
 }
-
-# Otherwise onnxruntime 1.32 starts threads that upload telemetry, some seconds into the control loop.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:

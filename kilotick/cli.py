@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from kilotick.commands import bringup, demo, diagnosis, improve, learn, logs, operate, robots, sweep, verify
+from kilotick.commands import (
+    bringup,
+    demo,
+    diagnosis,
+    finetune,
+    improve,
+    learn,
+    logs,
+    operate,
+    robots,
+    sweep,
+    verify,
+)
 from kilotick.imports import InstallError, check_unshadowed, explained
 
 app = typer.Typer(
@@ -37,6 +49,7 @@ for command in (
     logs.report,
     logs.convert,
     improve.identify,
+    finetune.finetune,
     improve.compare,
 ):
     app.command(command.__name__.rstrip("_"))(command)

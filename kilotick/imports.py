@@ -13,6 +13,7 @@ EXTRAS = {
     "pybullet": "sim",
     "gymnasium": "sim",
     "xacro": "sim",
+    "scipy": "sim",
     "matplotlib": "sim",
     "PIL": "sim",
     "minari": "minari",

@@ -51,7 +51,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         self.batch.close()
 
 
-def make_env(robot: Robot | str | Path, plant: Mapping[str, float] | None = None) -> RobotEnv:
+def make_env(robot: Robot | str | Path, plant: Mapping[str, Any] | None = None) -> RobotEnv:
     """Return a robot's task as a Gymnasium environment. `info["is_success"]` is the simulator's truth."""
     return RobotEnv(with_plant(load_robot(robot), plant))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def evaluate(
     *,
     robot: Robot | str | Path | None = None,
     env: str | None = None,
-    plant: Mapping[str, float] | None = None,
+    plant: Mapping[str, Any] | None = None,
     video: str | Path | None = None,
     gui: bool = False,
     workers: int | None = None,

@@ -1,22 +1,31 @@
 """A learner with its replay, joined to the units of one task."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from controller.log_reader import Transitions
 from export.actor import Actor
 from firmware_bridge.motors import Array
 from sim.batch import Outcome, Spaces
 from training.health import Health
 from training.network import Network
 from training.pace import Pace, pace_at
-from training.replay import Replay
+from training.replay import Logged, Replay
 from training.settings import Settings
 from training.td3 import TD3
+
+
+class Heritage(NamedTuple):
+    """What a fine-tuned learner had behind it when its own run began."""
+
+    steps: int = 0
+    updates: int = 0
 
 
 class Agent:
@@ -27,7 +36,7 @@ class Agent:
         self.replay = Replay(
             self.learner.columns, settings.replay_size, settings.envs, settings.n_step, settings.gamma
         )
-        self.steps = 0
+        self.steps, self.heritage = 0, Heritage()
         self._centre, self._half_range = (spaces.high + spaces.low) / 2, (spaces.high - spaces.low) / 2
         self._units = torch.tensor(np.array([self._centre, self._half_range]), dtype=torch.float32)
         # Acting stays on the processor, wherever the learner is.
@@ -59,14 +68,29 @@ class Agent:
 
     def values(self, observation: Array, action: Array) -> Array:
         """Return each critic's Q, as (critics, batch), for raw observations and actions."""
-        columns = self.replay.columns
-        rows = np.ones((len(observation), columns.width), dtype=np.float32)
-        rows[:, columns.observation], rows[:, columns.action] = observation, self._unit(action)
-        return self.learner.values(self.replay.normalise(torch.from_numpy(rows))).numpy().astype(float)
+        rows = self.replay.normalise(self._rows(observation, action))
+        return self.learner.values(rows).numpy().astype(float)
+
+    def heir(self, settings: Settings, spaces: Spaces) -> "Agent":
+        """Return an agent with a copy of this one's networks, optimisers and normaliser, and no replay."""
+        heir = Agent(spaces, settings)
+        heir.learner.restore(self.learner.state() | {"generator": heir.learner.generator.get_state()})
+        heir.replay.take_scaling(self.replay.normaliser.moments)
+        heir.heritage = Heritage(self.heritage.steps + self.steps, self.learner.updates)
+        return heir
+
+    def keep(self, steps: Transitions, share: float, anchor: float = 0.0) -> None:
+        """Draw `share` of every batch from these steps."""
+        columns, rows = self.replay.columns, self._rows(steps.observation, steps.action)
+        table = rows.numpy()
+        table[:, columns.reward], table[:, columns.next_observation] = steps.reward, steps.next_observation
+        table[:, columns.discount] = self.settings.gamma * ~steps.terminated
+        per_batch = math.ceil(share * self.settings.batch_size)
+        self.replay.logged = Logged(rows, per_batch, anchor if per_batch else 0.0)
 
     def explore(self, observation: Array) -> Array:
         shape = (len(observation), len(self._centre))
-        if self.steps < self.settings.random_steps:
+        if self.steps < self.settings.random_steps and not self.heritage.updates:
             unit = self._random.uniform(-1, 1, shape)
         else:
             unit = self._unit(self.actor(observation)) + self._noise * self._random.standard_normal(shape)
@@ -82,7 +106,8 @@ class Agent:
     def learn(self) -> None:
         """Make the updates that the steps so far have earned."""
         settings = self.settings
-        owed = int((self.steps - settings.random_steps) * settings.updates_per_step) - self.learner.updates
+        earned = self.heritage.updates + int((self.steps - settings.random_steps) * settings.updates_per_step)
+        owed = earned - self.learner.updates
         pace = self.pace
         for _ in range(owed):
             self.learner.update(self.replay, pace)
@@ -108,16 +133,23 @@ class Agent:
             "steps": self.steps,
             "learner": self.learner.state(),
             "replay": self.replay.state(),
+            "heritage": list(self.heritage),
             "health": self.health.state(),
             "exploration": self._random.bit_generator.state,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.steps = state["steps"]
+        self.steps, self.heritage = state["steps"], Heritage(*state.get("heritage", ()))
         self.learner.restore(state["learner"])
         self.replay.restore(state["replay"])
         self.health = Health(**state.get("health", {}))
         self._random.bit_generator.state = state["exploration"]
+
+    def _rows(self, observation: Array, action: Array) -> torch.Tensor:
+        columns = self.replay.columns
+        rows = np.ones((len(observation), columns.width), dtype=np.float32)
+        rows[:, columns.observation], rows[:, columns.action] = observation, self._unit(action)
+        return torch.from_numpy(rows)
 
     def _unit(self, action: Array) -> Array:
         return (action - self._centre) / self._half_range

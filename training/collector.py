@@ -29,7 +29,10 @@ def training_pool(subject: Robot | str, settings: Settings, workers: int | None 
 
 
 class Collector:
-    """An environment cannot be saved, but its episode's seed and the actions since then can."""
+    """An environment cannot be saved, but its episode's seed and the actions since then can.
+
+    An agent whose batches come wholly from logs needs no experience, and its steps only count time.
+    """
 
     def __init__(self, pool: Pool, agent: Agent, state: dict[str, Any] | None = None) -> None:
         self._pool, self._agent = pool, agent
@@ -46,6 +49,10 @@ class Collector:
     def step(self) -> None:
         """Advance every environment once, and learn while they are busy."""
         pool, agent = self._pool, self._agent
+        if agent.replay.logged.per_batch == agent.settings.batch_size:
+            agent.learn()
+            agent.steps += pool.count
+            return
         action = agent.explore(self._observation)
         if not np.isfinite(action).all():
             raise Fault(f"step {agent.steps + 1}: the actor diverged. Lower actor_lr and critic_lr")

@@ -60,12 +60,12 @@ def _convert(run: str | Path, snapshot: Snapshot) -> tuple[Policy, float]:
     description = folder.description()
     agent, state = folder.load(snapshot)
     replay, spaces = agent.replay, description.spaces
-    if not len(replay):
+    if not (agent.steps or agent.heritage.steps):
         raise Refusal(f"{run} has not taken a step yet: train it first")
     provenance = {
         "kilotick": version("kilotick"),
         "algorithm": "td3",
-        "steps": agent.steps,
+        "steps": agent.heritage.steps + agent.steps,
         "settings": description.settings.model_dump(mode="json"),
         "evaluation": state["best"] if snapshot == "best" else None,
     }

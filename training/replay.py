@@ -1,6 +1,6 @@
 """Transitions to learn from, and the running statistics that normalise them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +30,15 @@ class Columns:
         self.next_action = slice(self.next_observation.stop, self.next_observation.stop + actions)
         self.ones = [self.observation.start - 1, self.next_observation.start - 1]
         self.width = self.next_action.stop
+
+
+class Logged(NamedTuple):
+    """Rows from a real robot. They never age, and some of them open every batch."""
+
+    rows: Tensor
+    per_batch: int
+    anchor: float
+    """How hard the actor is pulled toward their actions."""
 
 
 class Normaliser:
@@ -72,6 +81,7 @@ class Replay:
             self._least[part], self._most[part] = -OBSERVATION_CLIP, OBSERVATION_CLIP
         self.mean, self.inverse_deviation = self._scaling[:2, columns.observation]
         self.priorities: Priorities | None = None
+        self.logged = Logged(self.rows[:0], 0, 0.0)
 
     def __len__(self) -> int:
         return min(self._added, self._rounds) * self._streams
@@ -114,18 +124,24 @@ class Replay:
 
         They are drawn uniformly or, given a `correction`, by priority. Then their weights are returned.
         """
-        weights = None
+        weights, own = None, batch
+        if count := self.logged.per_batch:
+            chosen = torch.randint(len(self.logged.rows), (count,), generator=generator)
+            torch.index_select(self.logged.rows, 0, chosen, out=batch[:count])
+            own, correction = batch[count:], None
         if correction is None:
-            chosen = torch.randint(len(self), batch.shape[:1], generator=generator)
+            chosen = torch.randint(max(len(self), 1), own.shape[:1], generator=generator)
         else:
             self.priorities = self.priorities or Priorities(len(self.rows), np.ones(len(self)))
             chosen, weights = self.priorities.draw(len(batch), generator, correction)
-        self.normalise(torch.index_select(self.rows, 0, chosen, out=batch))
+        torch.index_select(self.rows, 0, chosen, out=own)
+        self.normalise(batch)
         return weights
 
     def observations(self, count: int, random: np.random.Generator) -> Array:
         """Return some raw observations."""
-        drawn: Array = self.rows.numpy()[random.integers(len(self), size=count), self.columns.observation]
+        rows = self.rows[: len(self)] if len(self) else self.logged.rows
+        drawn: Array = rows.numpy()[random.integers(len(rows), size=count), self.columns.observation]
         return drawn
 
     def normalise(self, rows: Tensor) -> Tensor:
@@ -138,14 +154,20 @@ class Replay:
             "episode_steps": self._episode_steps.tolist(),
             "normaliser": self.normaliser.moments,
             "priorities": self.priorities and self.priorities.state(len(self)),
+            "logged": list(self.logged) if self.logged.per_batch else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self._added, self._episode_steps = state["added"], np.array(state["episode_steps"])
         self._by_round[: self._added] = state["rows"].numpy()
-        self.normaliser.moments.copy_(state["normaliser"])
+        if stored := state.get("logged"):
+            self.logged = Logged(stored[0].clone(), *stored[1:])
         if stored := state.get("priorities"):
             self.priorities = Priorities(len(self.rows), stored["values"].numpy(), stored["newcomer"])
+        self.take_scaling(state["normaliser"])
+
+    def take_scaling(self, moments: Tensor) -> None:
+        self.normaliser.moments.copy_(moments)
         self._rescale()
 
     def _rescale(self) -> None:

@@ -1,12 +1,8 @@
 """A run on disk: settings.json, the last and the best snapshot, and TensorBoard events. Data only."""
 
-import fcntl
-import json
-import os
 import pickle
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,17 +10,16 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from controller.files import replacing
-from controller.policy_description import TaskCheck
+from controller.files import claiming, replacing
+from controller.policy_description import TaskCheck, task_checks
 from controller.robot import Robot
-from controller.validation import Table, check_format, read_limited, validate
+from controller.validation import Table, check_format, read_description
 from firmware_bridge.errors import Refusal
 from sim.batch import Spaces
 from training.agent import Agent
 from training.settings import Settings
 
 FORMAT = 2
-MAX_SETTINGS_MB = 64
 Snapshot = Literal["best", "last"]
 
 
@@ -45,6 +40,19 @@ class RunDescription(Table):
         return Spaces(self.observations, self.actions, np.array(self.action_low), np.array(self.action_high))
 
 
+def describe(subject: Robot | str, settings: Settings, spaces: Spaces) -> RunDescription:
+    return RunDescription(
+        robot=subject if isinstance(subject, Robot) else None,
+        env=subject if isinstance(subject, str) else None,
+        settings=settings,
+        observations=spaces.observations,
+        actions=spaces.actions,
+        action_low=spaces.low.tolist(),
+        action_high=spaces.high.tolist(),
+        task_checks=task_checks(subject) if isinstance(subject, Robot) else [],
+    )
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -54,22 +62,8 @@ class RunFolder:
     def started(self) -> bool:
         return self._snapshot("last").exists()
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Create the folder if need be, and keep a second trainer out of it."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Refusal(f"another process is training in {self.path}: choose another folder") from None
-            others = [path for path in self.path.iterdir() if path.suffix != ".partial"]
-            if others and not self._settings.exists():
-                raise Refusal(f"{self.path} holds other files: choose a new or empty folder")
-            yield
-        finally:
-            os.close(descriptor)
+    def claimed(self) -> AbstractContextManager[None]:
+        return claiming(self._settings)
 
     def describe(self, description: RunDescription) -> None:
         with replacing(self._settings) as file:
@@ -78,12 +72,7 @@ class RunFolder:
     def description(self) -> RunDescription:
         if not self._settings.is_file():
             raise Refusal(f"{self.path} is not a run folder: give one that `kilotick train -o` wrote")
-        try:
-            data = dict(json.loads(read_limited(self._settings, MAX_SETTINGS_MB, "settings file")))
-        except (json.JSONDecodeError, UnicodeDecodeError, TypeError) as error:
-            raise Refusal(f"{self._settings} is damaged: {error}") from None
-        check_format(data.get("format"), FORMAT, self._settings)
-        return validate(RunDescription, data, self._settings)
+        return read_description(RunDescription, self._settings, FORMAT)
 
     def save(self, state: dict[str, Any], best: bool) -> None:
         # The best goes first: the last snapshot records its score, and must never point at a lost one.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from training.network import Adam, Network, Pass
 from training.pace import Pace
-from training.replay import Columns, Replay
+from training.replay import Columns, Logged, Replay
 from training.settings import Settings
 
 SMALLEST_SCALE = 0.01
@@ -55,7 +55,7 @@ class TD3:
             replay.priorities.rate(self.errors.abs().amax((0, 1)).cpu().numpy())
         actor_is_due = self.updates % pace.policy_delay == 0
         if actor_is_due:
-            self._learn_actor(pace)
+            self._learn_actor(pace, replay.logged)
             self.target_actor.parameters.lerp_(self.actor.parameters, pace.tau)
         if actor_is_due or not self.settings.delay_critic_targets:
             self.target_critics.parameters.lerp_(self.critics.parameters, pace.tau)
@@ -63,7 +63,7 @@ class TD3:
     def update_actor_alone(self, replay: Replay, pace: Pace) -> None:
         replay.sample(self._drawn_rows, self.generator)
         self.batch.copy_(self._drawn_rows)
-        self._learn_actor(pace)
+        self._learn_actor(pace, replay.logged)
 
     def values(self, rows: Tensor) -> Tensor:
         """Return each critic's Q, as (critics, rows), for normalised rows of replay."""
@@ -104,14 +104,19 @@ class TD3:
         self.updates += 1
         self._critic_optimiser.step(pace.critic_lr, self.updates)
 
-    def _learn_actor(self, pace: Pace) -> None:
-        """Descend -Q1(s, scale * tanh(z)) + penalty * z^2, both averaged."""
+    def _learn_actor(self, pace: Pace, logged: Logged) -> None:
+        """Descend -Q1(s, a) + penalty * z^2 + anchor * |Q1| * (a - logged a)^2, each averaged."""
         settings, slope, bounded = self.settings, self._action_slope, self.bounded
         z = self._policy.forward()
+        taken = self._action[..., : logged.per_batch].clone() if logged.anchor else None
         torch.mul(torch.tanh(z, out=bounded), self._online_scale, out=self._action)
         self.actor_q.copy_(self._first_q.forward())
         self._first_q.output.fill_(-1 / settings.batch_size)
         self._q_backward()
+        if taken is not None:
+            # As in TD3+BC, the size of Q makes the weight independent of the reward's scale.
+            weight = self.actor_q.abs().mean() * (2 * logged.anchor / taken.numel())
+            slope[..., : logged.per_batch] += weight * (self._action[..., : logged.per_batch] - taken)
         if settings.learn_action_scale:
             torch.sum(slope * bounded, (0, 2), out=self.actor_gradient.extra)
         else:

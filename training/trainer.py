@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from controller.policy_description import passes, task_checks
+from controller.policy_description import passes
 from controller.robot import Robot
 from controller.robot_file import load_robot
 from controller.signals import on_signals
@@ -23,7 +23,7 @@ from training.agent import Agent, learning_mode
 from training.bias import Rollouts, true_bias
 from training.board import Board
 from training.collector import Collector, training_pool
-from training.run_folder import RunDescription, RunFolder
+from training.run_folder import RunDescription, RunFolder, describe
 from training.settings import Settings, layered, resolve_settings
 
 REPORT_EVERY = 500
@@ -90,7 +90,7 @@ def train(
         resolved = resolve_settings(subject, overrides)
     else:
         raise Refusal("give a robot file, a preset or --env")
-    _check_device(resolved.device)
+    check_device(resolved.device)
     with ExitStack() as stack:
         stack.enter_context(folder.claimed())
         if folder.started and not resume:
@@ -112,16 +112,7 @@ class _Run:
         self._started = time.monotonic()
         self._folder, self._settings, self._judges = folder, settings, judges
         spaces = pool.spaces()
-        description = RunDescription(
-            robot=subject if isinstance(subject, Robot) else None,
-            env=subject if isinstance(subject, str) else None,
-            settings=settings,
-            observations=spaces.observations,
-            actions=spaces.actions,
-            action_low=spaces.low.tolist(),
-            action_high=spaces.high.tolist(),
-            task_checks=task_checks(subject) if isinstance(subject, Robot) else [],
-        )
+        description = describe(subject, settings, spaces)
         if folder.started:
             _check_unchanged(folder, description)
         self.agent, state = folder.load("last", settings) if folder.started else (Agent(spaces, settings), {})
@@ -210,7 +201,7 @@ class _Run:
         )
 
 
-def _check_device(device: str) -> None:
+def check_device(device: str) -> None:
     if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise Refusal(f"torch sees no device {device}: install a CUDA build of torch, or --set device=cpu")
 

@@ -81,11 +81,12 @@ def _page(digest: Digest) -> str:
 
 def _facts(digest: Digest) -> dict[str, str]:
     log, score, seconds = digest.view.log, digest.score, digest.view.seconds(slice(-1, None))[0]
+    driver = "none: a scripted excitation" if log.excite else f"sha256 {log.policy_sha256[:16]}"
     motors = "emulated" if log.emulated else "on a serial port"
     return {
         "Log": digest.view.path.name.encode(errors="replace").decode(),
         "Motors": motors + (", in shadow: no command was sent" if log.shadow else ""),
-        "Policy": f"sha256 {log.policy_sha256[:16]}, at {log.speed:.0%} of the speed limits",
+        "Policy": f"{driver}, at {log.speed:.0%} of the speed limits",
         "Ticks": f"{len(log):,} in {seconds:,.1f} s, at {log.robot.rate_hz:g} Hz",
         "Episodes": f"{score.episodes:,} finished, {score.successes:,} successful by the robot's own sensors",
         "Stale reads": f"{digest.stale:,}",

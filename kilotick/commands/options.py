@@ -21,7 +21,7 @@ Plant = Annotated[
     typer.Option(
         metavar="KEY=VALUE",
         help="Make the simulated robot differ: payload_kg, delay_ms, gain, friction, "
-        "backlash_rad, wheel_radius_scale.",
+        "backlash_rad, wheel_radius_scale, joint_gain, joint_delay_ms.",
     ),
 ]
 Env = Annotated[str | None, typer.Option(help="A Gymnasium environment: ID, module:ID or FILE.py:CLASS.")]

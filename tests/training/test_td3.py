@@ -7,14 +7,14 @@ from torch.nn import functional
 
 from training.pace import Alarms, pace_at
 from training.priorities import Priorities
-from training.replay import Replay
+from training.replay import Logged, Replay
 from training.settings import Settings, layered
 from training.td3 import TD3
 
 OBSERVATIONS, ACTIONS = 5, 3
 
 
-def make(**changes):
+def make(logged=(0, 0.0), **changes):
     small = {"hidden": (16, 12), "batch_size": 32, "last_layer_range": 0.3, "n_step": 1}
     settings = layered(small, changes)
     learner = TD3(OBSERVATIONS, ACTIONS, settings)
@@ -23,6 +23,7 @@ def make(**changes):
     seen, following = random.normal(3, 2, (2, 200, OBSERVATIONS))
     over = random.random(200) < 0.2
     replay.add(seen, random.uniform(-1, 1, (200, ACTIONS)), random.normal(size=200), following, over, over)
+    replay.logged = Logged(replay.rows[:5].clone(), *logged)
     return learner, replay
 
 
@@ -50,6 +51,7 @@ def forward(tensors, member, signal, activation):
         {"critic_weight_decay": 0.1, "actor_weight_decay": 0.1, "delay_critic_targets": False},
         {"shared_critic_layers": True, "activation": "relu"},
         {"prioritise_after": 0},
+        {"logged": (10, 3.0)},
         {"activation": "silu", "saturation_penalty": 0.1, "hidden": (8, 8, 8)},
         {"critics": 1, "policy_delay": 1, "hidden": (8,)},
         {"critics": 3, "policy_delay": 3, "learn_action_scale": False, "smoothing_noise": 2.0},
@@ -101,10 +103,12 @@ def test_updates_equal_a_plain_autograd_version(changes):
         if count % settings.policy_delay == 0:
             z = forward(actor, 0, s, settings.activation)
             actor_adam.zero_grad()
-            (
-                -q(critics, s, actor[-1] * z.tanh())[0].mean()
-                + settings.saturation_penalty * z.square().mean()
-            ).backward()
+            chosen, (_, logged, anchor) = actor[-1] * z.tanh(), replay.logged
+            value = q(critics, s, chosen)[0]
+            pull = (
+                anchor * value.abs().mean().detach() * (chosen - a)[:logged].square().mean() if logged else 0
+            )
+            (pull - value.mean() + settings.saturation_penalty * z.square().mean()).backward()
             actor_adam.step()
             with torch.no_grad():
                 actor[-1].clamp_(0.01, 1)

@@ -13,7 +13,7 @@ from training.bias import Bias, predicted_and_followed, summarise
 from training.board import read_curves
 from training.diagnosis.frozen_critic import FrozenCritic, freeze_critic
 from training.diagnosis.symptoms import ALARMING_BIAS, Examination, Finding
-from training.logged import logs_of, pieces
+from training.logged import logs_of, pieces, trained_robot
 from training.run_folder import RunFolder
 
 
@@ -73,7 +73,7 @@ def _bias_in_logs(folder: RunFolder, paths: Sequence[str | Path], robot: Robot |
     hold = agent.settings.hold(description.robot)
     pairs = [
         predicted_and_followed(agent, ticks, hold)
-        for log in logs_of(folder, paths, robot)
+        for log in logs_of(folder, paths, trained_robot(folder, robot))
         for ticks in pieces(log)
     ]
     if not (pairs and (bias := summarise(*map(np.concatenate, zip(*pairs, strict=True))))):

@@ -1,26 +1,22 @@
 """A sweep on disk: sweep.json, and under runs/ a run folder and a result for each cell. Data only."""
 
-import fcntl
-import json
-import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from controller.files import replacing
+from controller.files import claiming, replacing
 from controller.robot import Robot
-from controller.validation import T, Table, check_format, read_limited, validate
+from controller.validation import Table, read_description
 from firmware_bridge.errors import Refusal
 from training.settings import Settings
 from training.sweep.cell import Cell, CellResult
 from training.sweep.variants import Variant, differences
 
 FORMAT = 1
-MAX_FILE_MB = 64
 DESCRIPTION = "sweep.json"
 LONGEST_SLUG = 40
 
@@ -45,30 +41,14 @@ class SweepFolder:
         self.path = Path(path)
         self.description = self.path / DESCRIPTION
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Create the folder if need be, and keep a second sweep out of it."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Refusal(f"another process is working in {self.path}: let it finish first") from None
-            if (
-                any(path.suffix != ".partial" for path in self.path.iterdir())
-                and not self.description.exists()
-            ):
-                raise Refusal(f"{self.path} holds other files than a sweep: choose a new or empty folder")
-            yield
-        finally:
-            os.close(descriptor)
+    def claimed(self) -> AbstractContextManager[None]:
+        return claiming(self.description)
 
     def admit(self, now: SweepDescription, variants: Sequence[Variant]) -> dict[str, StoredVariant]:
         """Record the variants beside the earlier ones. Those with equal settings get the same runs."""
         known: dict[str, StoredVariant] = {}
         if self.description.exists():
-            then = _read(SweepDescription, self.description)
+            then = read_description(SweepDescription, self.description, FORMAT)
             self._refuse(_changes(then, now))
             known |= then.variants
         for variant in variants:
@@ -90,7 +70,7 @@ class SweepFolder:
 
     def result(self, cell: Cell) -> CellResult | None:
         path = cell.run.with_suffix(".json")
-        return _read(CellResult, path) if path.exists() else None
+        return read_description(CellResult, path, FORMAT) if path.exists() else None
 
     def record(self, cell: Cell, result: CellResult) -> CellResult:
         """Keep a result, with the time of the cell's earlier attempts added."""
@@ -112,15 +92,6 @@ def _changes(then: SweepDescription, now: SweepDescription) -> list[str]:
     options = ((key, getattr(then, key), getattr(now, key)) for key in ("env", "episodes", "disturb"))
     changes = [f"--{key} {old}, not {new}" for key, old, new in options if old != new]
     return changes + differences(then.settings, now.settings)
-
-
-def _read(model: type[T], path: Path) -> T:
-    try:
-        data = dict(json.loads(read_limited(path, MAX_FILE_MB, "sweep file")))
-    except (json.JSONDecodeError, UnicodeDecodeError, TypeError) as error:
-        raise Refusal(f"{path} is damaged: {error}") from None
-    check_format(data.get("format"), FORMAT, path)
-    return validate(model, data, path)
 
 
 def _write(content: BaseModel, path: Path, indent: int | None = 2) -> None:

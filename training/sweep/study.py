@@ -24,7 +24,7 @@ from training.sweep.plot import draw
 from training.sweep.summary import Results, SweepResult, summarise
 from training.sweep.tables import as_csv
 from training.sweep.variants import Changes, Variant, plan_variants, resolve
-from training.trainer import _check_device as check_device
+from training.trainer import check_device
 
 
 @dataclass(frozen=True)
