@@ -7,7 +7,7 @@ from typing import Any
 
 from controller.body import make_body
 from controller.robot import FORMAT, Robot, RobotFile
-from controller.tasks import make_task
+from controller.tasks import as_trained, make_task
 from controller.urdf import Urdf
 from controller.validation import check_format, read_limited, validate
 from firmware_bridge.errors import Refusal, suggest
@@ -26,16 +26,17 @@ def load_robot(robot: Robot | str | Path, *, trained_on: Robot | None = None) ->
     """Read a robot file, or a preset by its name.
 
     `trained_on` stands in for a URDF that is absent, so the robot's computer needs only the robot file
-    and the policy.
+    and the policy. It also keeps the policy's inputs as they were, where joint limits have changed since.
     """
     if isinstance(robot, Robot):
-        return robot
+        return as_trained(robot, trained_on)
     path = Path(robot)
     if not path.is_file() and str(robot).lower() in preset_names():
         path = preset_file(str(robot), ".toml")
     if not path.is_file():
         raise Refusal(f"there is no robot file at {robot}, and the presets are {', '.join(preset_names())}")
-    return parse_robot(read_limited(path, MAX_ROBOT_FILE_MB, "robot file"), path, trained_on)
+    content = read_limited(path, MAX_ROBOT_FILE_MB, "robot file")
+    return as_trained(parse_robot(content, path, trained_on), trained_on)
 
 
 def changed(robot: Robot, source: str, **changes: Any) -> Robot:

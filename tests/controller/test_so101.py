@@ -60,7 +60,7 @@ def test_limits_that_are_narrowed_after_training_leave_the_policys_inputs_alone(
     narrowed = changed(trained, "test", joints=joints)
     with pytest.raises(Refusal, match="check vectors"):
         check_match(description, narrowed)
-    running = as_trained(narrowed, trained)
+    running = load_robot(narrowed, trained_on=trained)
     check_match(description, changed(running, "a log's copy"))
     assert running.joints == narrowed.joints
     assert as_trained(trained, trained) is trained
