@@ -23,6 +23,9 @@ def rewired(
     if model.protocol != protocol:
         raise Refusal(f"{model.name} does not speak {protocol}")
     ids = model.ids or driver.ids
+    if not model.any_motor:
+        # Servos leave the factory as 1, and kits count on from there.
+        ids = range(1, ids.stop)
     joints: list[dict[str, Any]] = []
     for index, joint in enumerate(robot.joints):
         bus, place = divmod(index, len(ids))

@@ -52,4 +52,5 @@ def test_init_never_claims_brakes_for_the_user(tmp_path):
 
 def test_another_winding_keeps_the_grippers_lower_torque(tmp_path):
     robot = write_preset("so101", tmp_path / "robot.toml", wiring=Wiring(servo="sts3215-7.4v"))
+    assert [joint.id for joint in robot.joints] == [1, 2, 3, 4, 5, 6]
     assert [joint.torque_limit for joint in robot.joints[-2:]] == [1.86, 1.4]
