@@ -31,6 +31,8 @@ class ServoModel:
     modes: tuple[Mode, ...] = ("position", "velocity", "torque")
     time_constant: float = 0.015
     """Seconds for the bare rotor to reach speed. An estimate where the maker gives no rotor inertia."""
+    speed_gain: float = 0.0
+    """The speed loop's proportional gain, in multiples of `damping`. Above 4 the simulation is unstable."""
     any_motor: bool = False
     """True for a driver board, whose torque and speed are those of the motor that the user wires to it."""
     ids: range | None = None

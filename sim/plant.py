@@ -46,6 +46,7 @@ class Plant:
             self._twist_of_wheels = scale * WheeledBase(robot, robot.base).twist_of_wheels
         models = [joint.model for joint in robot.joints]
         self._damping = np.array([model.damping for model in models])
+        self._speed_gain = self._damping * [model.speed_gain for model in models]
         self._full_drive = np.array([joint.torque_limit for joint in robot.joints])
         self._lag_limit = np.array([model.full_drive_error for model in models])
         urdf = Urdf(robot.urdf_xml)
@@ -179,6 +180,7 @@ class Plant:
             error = error - np.clip(error, -play, play)
         back_emf = self._damping * self.velocity
         closed = self._stiffness * error * np.where(positioned, self._gain, 1) + self._damping * speed
+        closed += self._speed_gain * (speed - self.velocity)
         drive = np.where(looped, closed * self.polarity, torque * self._gain + back_emf)
         result: Array = np.minimum(np.maximum(drive, -self._full_drive), self._full_drive) - back_emf
         return result

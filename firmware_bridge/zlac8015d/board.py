@@ -62,6 +62,8 @@ MODEL = _Board(
     stall_torque=math.inf,
     no_load_speed=math.inf,
     full_drive_error=0.02,
+    # A hub motor has no gearbox, so its back-EMF alone leaves a heavy base ringing.
+    speed_gain=3.0,
     position_step=math.tau / 4096,
     velocity_step=0.1 * RPM,
     # The board measures 0.1 A and cannot know the motor's torque constant, so 1 N m/A is assumed.

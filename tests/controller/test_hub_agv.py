@@ -6,6 +6,7 @@ import pytest
 from controller.body import relative_pose
 from controller.robot_file import load_robot
 from sim.batch import RobotBatch
+from tests.sim.importer.urdfs import drive
 
 COUNT = 4
 
@@ -41,3 +42,8 @@ def test_whole_rpm_commands_are_fine_enough_to_dock(batch):
         actions = np.stack([speed, 2 * np.where(arrived, turn * (np.abs(turn) > 0.03), bearing)], axis=-1)
         batch.step(np.clip(actions, batch.spaces.low, batch.spaces.high))
     assert [batch.succeeded(slot) for slot in range(COUNT)] == [True] * COUNT
+
+
+def test_a_step_in_speed_settles_without_ringing():
+    speeds = [drive(load_robot("hub-agv"), "velocity", [0.3, 0.3], s).velocity[0] for s in (0.4, 0.44, 0.48)]
+    assert speeds == pytest.approx([0.3] * 3, abs=0.01)
