@@ -7,6 +7,7 @@ import numpy as np
 from controller.clock import Clock
 from controller.drives import Drives
 from controller.robot import Robot
+from controller.urdf import Urdf
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
@@ -39,8 +40,9 @@ def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], int, float]:
 def check_pose(robot: Robot, position: Array) -> None:
     lower, upper = robot.position_limits
     for index in np.flatnonzero(~((position >= lower - START_MARGIN) & (position <= upper + START_MARGIN))):
+        unit = Urdf(robot.urdf_xml).units(robot.joint_names[index])["position"]
         raise Refusal(
-            f"{robot.joint_names[index]}: position {position[index]:.2f} rad is outside "
+            f"{robot.joint_names[index]}: position {position[index]:.2f} {unit} is outside "
             f"[{lower[index]:.2f}, {upper[index]:.2f}]. Move it by hand, or correct its sign and zero"
         )
 

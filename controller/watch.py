@@ -8,6 +8,7 @@ from controller.body import State
 from controller.clock import Schedule
 from controller.guard import SERVO_LAG_S
 from controller.robot import Robot
+from controller.urdf import Urdf
 from firmware_bridge.errors import Fault
 from firmware_bridge.motors import Array
 
@@ -81,6 +82,8 @@ class Tracking:
     def __init__(self, robot: Robot, state: State, now: int) -> None:
         period = robot.period_s
         self._names, self._largest_error = robot.joint_names, robot.safety.tracking_error
+        urdf = Urdf(robot.urdf_xml)
+        self._units = [urdf.units(name)["position"] for name in self._names]
         self._lower, self._upper = robot.position_limits
         self._max_speed = np.array([joint.max_speed for joint in robot.joints])
         self._positioned, self._torqued = robot.in_mode("position"), robot.in_mode("torque")
@@ -128,7 +131,7 @@ class Tracking:
     def _astray(self, state: State, setpoint: Array) -> tuple[int, str] | None:
         error = np.abs(setpoint - state.position)
         if error[joint := int(error.argmax())] > self._largest_error:
-            return joint, f"is {error[joint]:.2f} rad from its goal"
+            return joint, f"is {error[joint]:.2f} {self._units[joint]} from its goal"
         slip = np.abs(state.velocity - state.applied) / self._largest_slip * (self._ticks_to_prove > 0)
         if slip[joint := int(slip.argmax())] > 1:
             return joint, "runs against its commands"
@@ -141,10 +144,8 @@ class Tracking:
         beyond = np.maximum(self._lower - state.position, state.position - self._upper) > RANGE_MARGIN
         beyond |= np.abs(state.velocity) > RUNAWAY_SPEED_SHARE * self._max_speed
         for joint in np.flatnonzero(beyond & ~self._positioned).tolist():
-            return (
-                joint,
-                f"is beyond its limits ({state.position[joint]:.2f} rad, {state.velocity[joint]:.2f} rad/s)",
-            )
+            place, speed, unit = state.position[joint], state.velocity[joint], self._units[joint]
+            return joint, f"is beyond its limits ({place:.2f} {unit}, {speed:.2f} {unit}/s)"
         return None
 
 

@@ -12,6 +12,7 @@ from controller.report import figures
 from controller.report.digest import Digest
 from controller.report.html import document, facts, section, table
 from controller.robot import Robot
+from controller.urdf import Urdf
 from firmware_bridge.errors import Refusal
 
 
@@ -95,7 +96,7 @@ def _facts(digest: Digest) -> dict[str, str]:
 
 
 def _clamps(digest: Digest) -> str:
-    acted = max(int(digest.acted.sum()), 1)
+    acted, urdf = max(int(digest.acted.sum()), 1), Urdf(digest.view.task.robot.urdf_xml)
     joints = zip(digest.view.task.robot.joints, digest.clamped.sum(0), digest.largest_cut, strict=True)
     return table(
         ("Joint", "Ticks clamped", "Share", "Largest cut"),
@@ -104,7 +105,7 @@ def _clamps(digest: Digest) -> str:
                 j.name,
                 f"{ticks:,}",
                 f"{ticks / acted:.1%}",
-                f"{cut:.3f} {'N m' if j.mode == 'torque' else 'rad/s'}",
+                f"{cut:.3f} {urdf.units(j.name)['torque' if j.mode == 'torque' else 'velocity']}",
             )
             for j, ticks, cut in joints
         ),

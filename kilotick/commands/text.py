@@ -73,6 +73,8 @@ def timed(report: LatencyReport) -> str:
 
 
 def described(policy: Policy) -> str:
+    from controller.urdf import Urdf
+
     description = policy.description
     robot, origin = description.robot, description.provenance
     sizes = (len(description.observations), *description.hidden, len(description.actions))
@@ -87,10 +89,12 @@ def described(policy: Policy) -> str:
         lines.append(f"In simulation: {scores(evaluation['mean_return'], evaluation['success_rate'])}")
     if robot:
         lines += [f"Robot {robot.name}, task {robot.task.name}, at {robot.rate_hz:g} Hz", "", "Joints"]
+        urdf = Urdf(robot.urdf_xml)
         for joint in robot.joints:
-            span = "" if joint.lower is None else f", {joint.lower} to {joint.upper} rad"
+            unit = urdf.units(joint.name)["position"]
+            span = "" if joint.lower is None else f", {joint.lower} to {joint.upper} {unit}"
             lines.append(
-                f"  {joint.name:28}{joint.servo}, {joint.mode} mode, {joint.max_speed:g} rad/s{span}"
+                f"  {joint.name:28}{joint.servo}, {joint.mode} mode, {joint.max_speed:g} {unit}/s{span}"
             )
     else:
         lines.append(f"Environment {description.env or 'unknown'}")
