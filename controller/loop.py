@@ -21,6 +21,7 @@ from controller.robot import Robot
 from controller.rows import Ending, row_type, state_of
 from controller.stop import Approach, Stop, explain
 from controller.tasks import Task, make_task
+from controller.urdf import Urdf
 from controller.watch import Freshness, NoState, Overruns, Tracking
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link
@@ -78,6 +79,8 @@ class Loop:
         self.pose_feed = None if orders.pose is None else PoseFeed(self.task.body, orders.age_limit_s)
         self._row = np.zeros(1, tick_type(self.task))
         self._at_rest = np.zeros(len(robot.joints))
+        urdf = Urdf(robot.urdf_xml)
+        self._units = [urdf.units(name)["position"] for name in robot.joint_names]
         self._stop_asked = False
         self._inference_ns = self._read_at = self._decided = self._clamped = 0
         self._fresh_replies: list[bytes] | None = None
@@ -165,7 +168,7 @@ class Loop:
         schedule, orders, episodes = self._schedule, self._orders, self.episodes
         last_slot = math.inf if orders.seconds is None else orders.seconds * self._robot.rate_hz - 1
         polled_at = self._clock.now()
-        tracking, overruns = Tracking(self._robot, self.state, polled_at), Overruns(self._robot)
+        tracking, overruns = Tracking(self._robot, self.state, polled_at, self._units), Overruns(self._robot)
         approach: Approach | Excitation = Approach(self._robot, self.guard)
         if orders.excite:
             approach = Excitation(self.task, self.guard, lambda: self.state, orders.noise_seed)

@@ -8,7 +8,6 @@ from controller.body import State
 from controller.clock import Schedule
 from controller.guard import SERVO_LAG_S
 from controller.robot import Robot
-from controller.urdf import Urdf
 from firmware_bridge.errors import Fault
 from firmware_bridge.motors import Array
 
@@ -79,11 +78,10 @@ class TrackingFault(Fault):
 class Tracking:
     """Notices a joint that is blocked, overloaded, wired backwards or has a frozen sensor."""
 
-    def __init__(self, robot: Robot, state: State, now: int) -> None:
+    def __init__(self, robot: Robot, state: State, now: int, units: list[str]) -> None:
         period = robot.period_s
         self._names, self._largest_error = robot.joint_names, robot.safety.tracking_error
-        urdf = Urdf(robot.urdf_xml)
-        self._units = [urdf.units(name)["position"] for name in self._names]
+        self._units = units
         self._lower, self._upper = robot.position_limits
         self._max_speed = np.array([joint.max_speed for joint in robot.joints])
         self._positioned, self._torqued = robot.in_mode("position"), robot.in_mode("torque")

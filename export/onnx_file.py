@@ -10,6 +10,7 @@ from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
 from controller.policy import INPUT, OUTPUT, Policy
 from controller.policy_description import METADATA_KEY, PolicyDescription, Signal, TaskCheck, task_checks
 from controller.robot import Robot
+from controller.spaces import Spaces
 from export.actor import OBSERVATION_CLIP, Actor
 from firmware_bridge.errors import Fault
 from firmware_bridge.motors import Array
@@ -26,10 +27,7 @@ COMPARED = 1024
 class Subject:
     """What the actor was trained on."""
 
-    observations: dict[str, str]
-    actions: dict[str, str]
-    low: Array
-    high: Array
+    spaces: Spaces
     robot: Robot | None
     env: str | None
     provenance: dict[str, Any]
@@ -47,22 +45,24 @@ def checked_policy(
     if not all(tensor.isfinite().all() for layer in actor.layers for tensor in layer):
         raise Fault("the actor's weights are not finite, so nothing was written: train again")
     policy = Policy(serialise(actor, subject, observations[:CHECK_VECTORS]))
-    half_range = (subject.high - subject.low) / 2
+    half_range = (subject.spaces.high - subject.spaces.low) / 2
     extremes = _extremes(observations, clipped=actor.observation_clip <= OBSERVATION_CLIP)
     errors = [np.abs(policy(inputs) - actor(inputs)) for inputs in (observations, extremes)]
     for error, allowed in zip(errors, (tolerance, 10 * tolerance), strict=True):
         # float32 cannot resolve a narrow range that lies far from zero any better than this.
-        if not (error <= allowed * half_range + np.spacing(np.abs(subject.high).astype(np.float32))).all():
+        if not (
+            error <= allowed * half_range + np.spacing(np.abs(subject.spaces.high).astype(np.float32))
+        ).all():
             raise Fault(f"onnxruntime differs from torch by {error.max():.2g}, so nothing was written")
     return policy, float(errors[0].max())
 
 
 def serialise(actor: Actor, subject: Subject, check_observations: Array) -> bytes:
     description = PolicyDescription(
-        observations=[Signal(name=name, unit=unit) for name, unit in subject.observations.items()],
-        actions=[Signal(name=name, unit=unit) for name, unit in subject.actions.items()],
-        action_low=subject.low.tolist(),
-        action_high=subject.high.tolist(),
+        observations=[Signal(name=name, unit=unit) for name, unit in subject.spaces.observations.items()],
+        actions=[Signal(name=name, unit=unit) for name, unit in subject.spaces.actions.items()],
+        action_low=subject.spaces.low.tolist(),
+        action_high=subject.spaces.high.tolist(),
         action_scale=actor.action_scale.tolist(),
         hidden=[len(bias) for _, bias in actor.layers[:-1]],
         robot=subject.robot,
@@ -75,7 +75,7 @@ def serialise(actor: Actor, subject: Subject, check_observations: Array) -> byte
     nodes, constants = _network(actor)
     ends = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", len(signals)])]
-        for name, signals in ((INPUT, subject.observations), (OUTPUT, subject.actions))
+        for name, signals in ((INPUT, subject.spaces.observations), (OUTPUT, subject.spaces.actions))
     ]
     model = helper.make_model(
         helper.make_graph(nodes, "actor", ends[0], ends[1], constants),

@@ -1,5 +1,6 @@
 """From a Stable-Baselines3 model to a policy that acts as its `predict(deterministic=True)` does."""
 
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from controller.policy import Policy
 from controller.robot import Robot
 from controller.robot_file import load_robot
+from controller.spaces import Spaces
 from controller.tasks import Task, make_task
 from export.actor import Actor
 from export.onnx_file import COMPARED, Subject, checked_policy
@@ -30,10 +32,7 @@ def convert_sb3(
     if task:
         _check_fit(path, model, task)
     subject = Subject(
-        observations=task.observations if task else {f"observation[{i}]": "" for i in range(size)},
-        actions=task.actions if task else {f"action[{i}]": "" for i in range(low.size)},
-        low=low,
-        high=high,
+        spaces=replace(Spaces.of(task), low=low, high=high) if task else Spaces.numbered(size, low, high),
         robot=task.robot if task else None,
         env=None,
         provenance={

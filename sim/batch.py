@@ -1,6 +1,5 @@
 """Several environments that step together. Training and evaluation see robots and Gymnasium alike."""
 
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,20 +7,11 @@ import numpy as np
 from controller.body import State
 from controller.guard import Guard
 from controller.robot import Robot
+from controller.spaces import Spaces
 from controller.tasks import make_task
 from controller.tasks.task import Flags
 from firmware_bridge.motors import Array
 from sim.plant import MODE_CODES, Plant
-
-
-@dataclass(frozen=True)
-class Spaces:
-    """The names, with units, of what a policy sees and does, and the bounds of the latter."""
-
-    observations: dict[str, str]
-    actions: dict[str, str]
-    low: Array
-    high: Array
 
 
 class Outcome(NamedTuple):
@@ -51,7 +41,7 @@ class RobotBatch:
     def __init__(self, robot: Robot, count: int, hold: int = 1, episode_seconds: float | None = None) -> None:
         self.count, self._hold = count, hold
         self.task = task = make_task(robot)
-        self.spaces = Spaces(task.observations, task.actions, task.action_low, task.action_high)
+        self.spaces = Spaces.of(task)
         self.plant = Plant(robot, count)
         self._episode_ticks = (
             round(episode_seconds * robot.rate_hz) if episode_seconds else task.episode_ticks

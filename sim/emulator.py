@@ -38,7 +38,7 @@ class Emulator:
     def __init__(
         self,
         robot: Robot | str | Path,
-        plant: Mapping[str, float] | None = None,
+        plant: Mapping[str, Any] | None = None,
         seed: int = 0,
         *,
         start: Sequence[float] | None = None,

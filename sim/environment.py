@@ -10,11 +10,12 @@ from gymnasium.spaces import Box
 
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
+from controller.spaces import Spaces
 from controller.tasks.task import MAX_OBSERVATIONS
 from controller.user_code import load_class
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
-from sim.batch import Outcome, RobotBatch, Spaces
+from sim.batch import Outcome, RobotBatch
 
 LONGEST_EPISODE = 10_000
 """Steps after which an environment without a time limit of its own is cut off."""
@@ -70,11 +71,8 @@ class GymBatch:
                 f"{reference} has {seen.low.size} observations, and the limit is {MAX_OBSERVATIONS}"
             )
         self._action_space = done
-        self.spaces = Spaces(
-            {f"observation[{index}]": "" for index in range(seen.low.size)},
-            {f"action[{index}]": "" for index in range(done.low.size)},
-            done.low.ravel().astype(float),
-            done.high.ravel().astype(float),
+        self.spaces = Spaces.numbered(
+            seen.low.size, done.low.ravel().astype(float), done.high.ravel().astype(float)
         )
 
     def reset(self, slot: int, seed: int) -> Array:

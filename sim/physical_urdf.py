@@ -2,6 +2,7 @@
 
 import xml.etree.ElementTree as ET
 
+from controller.body import skids
 from controller.robot import Robot
 from controller.urdf import Urdf, words
 from firmware_bridge.errors import Refusal
@@ -38,7 +39,7 @@ def physical_urdf(robot: Robot, visuals: bool) -> str:
             unlimited = ET.Element("limit", lower="0", upper="-1")
             element[:] = [*(child for child in element if child.tag != "limit"), unlimited]
     if robot.base:
-        _resize_wheels(urdf, robot, robot.base.wheel_radius)
+        _resize_wheels(urdf, robot, modelled_wheel_radius(robot))
     for name, inertia in flywheels(robot, urdf).items():
         _add_flywheel(urdf, FLYWHEEL + name, inertia)
     return urdf.xml
@@ -90,6 +91,16 @@ def _locate_mesh(shape: ET.Element, robot: Robot) -> bool:
     path = (robot.folder / robot.urdf).parent / mesh.get("filename", "")
     mesh.set("filename", str(path))
     return path.is_file()
+
+
+def modelled_wheel_radius(robot: Robot) -> float:
+    """Return the radius that `plant.wheel_radius_scale` scales: the URDF's, except for tyres that skid."""
+    assert robot.base
+    urdf = Urdf(robot.urdf_xml)
+    shape = urdf.links[urdf.joints[robot.joint_names[0]].child].find("collision/geometry/*[@radius]")
+    if shape is None or skids(urdf, robot.joint_names):
+        return robot.base.wheel_radius
+    return float(shape.attrib["radius"])
 
 
 def _resize_wheels(urdf: Urdf, robot: Robot, radius: float) -> None:

@@ -9,8 +9,9 @@ from controller.robot import Robot
 from controller.urdf import Urdf
 from firmware_bridge.motors import Array, Mode
 from sim.bullet import bullet
+from sim.physical_urdf import modelled_wheel_radius
 from sim.tyres import Tyres
-from sim.world import World, modelled_wheel_radius
+from sim.world import World
 
 LONGEST_SUBSTEP_S = 0.005
 """A third of a rotor's time constant, which keeps the back-EMF term stable."""

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from controller.process import Child
+from controller.spaces import Spaces
 from firmware_bridge.motors import Array
-from sim.batch import Batch, Outcome, Spaces
+from sim.batch import Batch, Outcome
 
 
 class Episodes:

@@ -22,16 +22,6 @@ CASTER_FRICTION = 0.01
 LOCKED = 1e4
 
 
-def modelled_wheel_radius(robot: Robot) -> float:
-    """Return the radius that `plant.wheel_radius_scale` scales: the URDF's, except for tyres that skid."""
-    assert robot.base
-    urdf = Urdf(robot.urdf_xml)
-    shape = urdf.links[urdf.joints[robot.joint_names[0]].child].find("collision/geometry/*[@radius]")
-    if shape is None or skids(urdf, robot.joint_names):
-        return robot.base.wheel_radius
-    return float(shape.attrib["radius"])
-
-
 class World:
     def __init__(self, robot: Robot, timestep: float, visuals: bool = False, gui: bool = False) -> None:
         """`visuals` keeps the URDF's looks, for pictures. `gui` shows them in PyBullet's window."""

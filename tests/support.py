@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from controller.robot_file import changed, load_robot
+from controller.spaces import Spaces
 from controller.tasks import make_task
 from export.actor import Actor
 from export.onnx_file import Subject, checked_policy
@@ -32,7 +33,7 @@ def constant_policy(robot, action):
     bias = torch.atanh((torch.tensor(action, dtype=torch.float32) / scale).clamp(-0.9999, 0.9999))
     layers = [(torch.zeros(4, size), torch.zeros(4)), (torch.zeros(len(scale), 4), bias)]
     actor = Actor(torch.zeros(size), torch.ones(size), layers, "relu", torch.zeros(len(scale)), scale)
-    subject = Subject(task.observations, task.actions, task.action_low, task.action_high, robot, None, {})
+    subject = Subject(Spaces.of(task), robot, None, {})
     return checked_policy(actor, subject, np.zeros((2, size)))[0]
 
 

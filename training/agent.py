@@ -10,9 +10,10 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from controller.log_reader import Transitions
+from controller.spaces import Spaces
 from export.actor import Actor
 from firmware_bridge.motors import Array
-from sim.batch import Outcome, Spaces
+from sim.batch import Outcome
 from training.health import Health
 from training.network import Network
 from training.pace import Pace, pace_at

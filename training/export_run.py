@@ -59,7 +59,6 @@ def _convert(run: str | Path, snapshot: Snapshot) -> tuple[Policy, float]:
     folder = RunFolder(run)
     description = folder.description()
     agent, state = folder.load(snapshot)
-    replay, spaces = agent.replay, description.spaces
     if not (agent.steps or agent.heritage.steps):
         raise Refusal(f"{run} has not taken a step yet: train it first")
     provenance = {
@@ -69,15 +68,8 @@ def _convert(run: str | Path, snapshot: Snapshot) -> tuple[Policy, float]:
         "settings": description.settings.model_dump(mode="json"),
         "evaluation": state["best"] if snapshot == "best" else None,
     }
-    subject = Subject(
-        spaces.observations,
-        spaces.actions,
-        spaces.low,
-        spaces.high,
-        description.robot,
-        description.env,
-        provenance,
-        description.task_checks,
-    )
+    subject = Subject(agent.spaces, description.robot, description.env, provenance, description.task_checks)
     with learning_mode():
-        return checked_policy(agent.actor, subject, replay.observations(COMPARED, np.random.default_rng(0)))
+        return checked_policy(
+            agent.actor, subject, agent.replay.observations(COMPARED, np.random.default_rng(0))
+        )

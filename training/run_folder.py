@@ -13,9 +13,9 @@ from pydantic import Field
 from controller.files import claiming, replacing
 from controller.policy_description import TaskCheck, task_checks
 from controller.robot import Robot
+from controller.spaces import Spaces
 from controller.validation import Table, check_format, read_description
 from firmware_bridge.errors import Refusal
-from sim.batch import Spaces
 from training.agent import Agent
 from training.settings import Settings
 

@@ -12,7 +12,7 @@ from controller.robot_file import changed, with_plant
 from firmware_bridge.motors import Array
 from sim.identify.servos import CLEARLY_MOVED, Estimate
 from sim.identify.windows import stretches
-from sim.world import modelled_wheel_radius
+from sim.physical_urdf import modelled_wheel_radius
 
 SPAN_S = 3.0
 """Long beside the gaps in a feed, which odometry fills."""

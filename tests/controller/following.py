@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import torch
 
+from controller.spaces import Spaces
 from controller.tasks import make_task
 from export.actor import Actor
 from export.onnx_file import Subject, checked_policy
@@ -24,7 +25,7 @@ def follower():
     actor = Actor(
         torch.zeros(size), torch.ones(size), [(gains, torch.zeros(7))], "relu", torch.zeros(7), scale
     )
-    subject = Subject(task.observations, task.actions, task.action_low, task.action_high, ROBOT, None, {})
+    subject = Subject(Spaces.of(task), ROBOT, None, {})
     return checked_policy(actor, subject, np.zeros((2, size)))[0]
 
 

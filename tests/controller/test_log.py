@@ -9,10 +9,10 @@ from controller import log_writer
 from controller.log_writer import LogWriter, log_header
 from controller.loop import Orders
 from controller.rows import RowReceiver, RowSender, open_pipe
+from controller.spaces import Spaces
 from controller.tasks import TASKS, make_task
 from controller.tasks.reach import Reach
 from kilotick import Ending, Refusal, read_log
-from sim.batch import Spaces
 from sim.virtual import VirtualRig
 from tests.support import preset
 from training.agent import Agent, learning_mode
@@ -90,7 +90,7 @@ def test_t2_time_limits_in_a_log_still_bootstrap(arm_policy, save, monkeypatch):
     assert (rows["ending"] == Ending.TIME_LIMIT).sum() == steps.truncated.sum() == 20
     task = make_task(robot)
     settings = Settings(envs=100, hidden=(16,), gamma=0.9, tau=0.1, n_step=1, critic_lr=0.01, batch_size=64)
-    agent = Agent(Spaces(task.observations, task.actions, task.action_low, task.action_high), settings)
+    agent = Agent(Spaces.of(task), settings)
     constant, actions = np.zeros_like(steps.observation), np.random.default_rng(0).uniform(-1, 1, (100, 7))
     agent.replay.add(constant, actions, steps.reward, constant, steps.terminated, steps.truncated)
     with learning_mode():

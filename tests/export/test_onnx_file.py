@@ -14,6 +14,7 @@ import torch
 from onnx import numpy_helper
 
 import kilotick
+from controller.spaces import Spaces
 from export import onnx_file
 from tests.training.envs import Match
 from tests.training.test_train import ENVS, SMALL
@@ -71,10 +72,7 @@ def test_the_learnt_scale_is_exported_exactly(exported):
 
 def test_a_graph_that_differs_from_torch_only_at_extremes_is_caught(exported, monkeypatch):
     subject = onnx_file.Subject(
-        dict.fromkeys("abc", ""),
-        dict.fromkeys("de", ""),
-        Match.action_space.low,
-        Match.action_space.high,
+        Spaces.numbered(3, Match.action_space.low, Match.action_space.high),
         None,
         "",
         {},

@@ -6,7 +6,8 @@ import pytest
 import kilotick
 from controller.log_reader import Transitions
 from controller.robot_file import changed
-from sim.batch import Outcome, Spaces
+from controller.spaces import Spaces
+from sim.batch import Outcome
 from training.agent import Agent, learning_mode
 from training.bias import true_bias
 from training.decisions import decisions
