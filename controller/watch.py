@@ -147,11 +147,15 @@ class Tracking:
         return None
 
 
+def overrun_window_s(robot: Robot) -> float:
+    return max(OVERRUN_WINDOW_S, 30 * robot.period_s)
+
+
 class Overruns:
     """One stall is survivable. Missing slots again and again means that the rate cannot be held."""
 
     def __init__(self, robot: Robot) -> None:
-        self._window_s = max(OVERRUN_WINDOW_S, 30 * robot.period_s)
+        self._window_s = overrun_window_s(robot)
         self._times: deque[int] = deque(maxlen=max(5, round(self._window_s * robot.rate_hz / 10)))
         self._missed = 0
 

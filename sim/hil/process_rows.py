@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from controller.controller import Controller
+from controller.watch import overrun_window_s
 from firmware_bridge.registry import driver_class
 from sim.hil.evidence import Evidence, require
 from sim.hil.live import BLOCKED_S, HOLD_S, LiveTrial, live
@@ -111,7 +112,7 @@ def guardian_lost(setup: Setup) -> str:
 
 
 def load_and_soak(setup: Setup) -> str:
-    watch, robot = SoakWatch(setup.soak_s), setup.robot
+    watch, robot, period = SoakWatch(setup.soak_s), setup.robot, setup.robot.period_s
     with live(setup, seconds=setup.soak_s) as trial:
         with busy_cores():
             while (elapsed_s := time.monotonic() - trial.fault_at) < setup.soak_s:
@@ -125,10 +126,13 @@ def load_and_soak(setup: Setup) -> str:
     seen = f"{served:.2%} of slots served, worst gap {periods.max() * 1000:.1f} ms; the loop had {figures}"
     if result.stopped_by:
         stopped_at = log["time_ns"][log["acting"] == 1].max(initial=0) / 1e9
-        stall = periods[heard[1:] > stopped_at - robot.stale_limit_s].max(initial=0)
-        require(stall > robot.stale_limit_s, f"stopped without a stall: {result.stopped_by}; {seen}")
-        seen = f"stopped by a stall of {stall * 1000:.0f} ms; {seen}"
-    period = robot.period_s
+        # Overruns are counted over a window. Any other stop must follow its stall at once.
+        window_s = overrun_window_s(robot) if "overruns" in result.stopped_by else 0
+        recent = periods[heard[1:] > stopped_at - window_s - robot.stale_limit_s]
+        stalls = recent[recent > 1.5 * period]
+        lost_s = (stalls - period).sum() + period
+        require(lost_s > robot.stale_limit_s, f"stopped without a stall: {result.stopped_by}; {seen}")
+        seen = f"stopped after stalls of {lost_s * 1000:.0f} ms ({result.stopped_by}); {seen}"
     steady = abs(periods.mean() / period - 1) <= 0.01 and np.quantile(periods, 0.99) <= 1.5 * period
     whole = figures.memory_growth_kb < FLAT_MEMORY_KB and not figures.rows_lost
     require(steady and served >= 0.999 and whole, f"{seen} ({result.realtime})")
