@@ -8,6 +8,8 @@ SPIN_NS = 100_000
 REHEARSAL_NS = 500_000
 COLD_PERIOD_NS = 4_000_000
 """A processor that sleeps this long has lost its caches, and the same code takes several times longer."""
+LEAD_SHARE = 8
+"""A faster loop spins or rehearses for at most this part of its period at a time."""
 
 
 class Clock(Protocol):
@@ -34,6 +36,9 @@ class Schedule:
     def __init__(self, clock: Clock, rate_hz: float, rehearse: Callable[[], object]) -> None:
         self._clock, self._rehearse = clock, rehearse
         self.period = round(1e9 / rate_hz)
+        self._lead = min(REHEARSAL_NS, self.period // LEAD_SHARE)
+        self.quickest_rehearsal = 0
+        """Nanoseconds. A rehearsal that cannot end in time is left out."""
         self._start = clock.now()
         self._next_slot = 0
         self.slot = -1
@@ -53,11 +58,11 @@ class Schedule:
         self._start, self.slot, self._next_slot, self.ticks = start, slot, slot + 1, ticks
 
     def rehearse_before(self, moment: int, passes: int) -> bool:
-        """In a slow loop with time to spare, rehearse so as to be done by `moment`. Return whether it did."""
+        """With time to spare, rehearse so as to be done by `moment`. Return whether it did."""
         clock = self._clock
-        if self.period < COLD_PERIOD_NS or clock.now() > moment - REHEARSAL_NS // 2:
+        if self.quickest_rehearsal >= min(moment - clock.now(), self._lead):
             return False
-        clock.sleep_until(moment - REHEARSAL_NS)
+        clock.sleep_until(moment - self._lead)
         # One pass fills the caches, and the branch predictor needs a few more.
         for _ in range(passes):
             started = clock.now()
@@ -68,10 +73,11 @@ class Schedule:
 
     def wait(self, rehearse: bool = True) -> None:
         clock, deadline = self._clock, self.next_deadline
-        if rehearse and self.rehearse_before(deadline - SPIN_NS, passes=1):
+        cold = rehearse and self.period >= COLD_PERIOD_NS
+        if cold and self.rehearse_before(deadline - SPIN_NS, passes=1):
             clock.sleep_until(deadline, REHEARSAL_NS + SPIN_NS)
         else:
-            clock.sleep_until(deadline, min(SPIN_NS, self.period // 8))
+            clock.sleep_until(deadline, min(SPIN_NS, self._lead))
         self.woke_at = clock.now()
         if not self.ticks:
             deadline = self._start = self.woke_at

@@ -101,9 +101,10 @@ class Loop:
         )
         self.guard = Guard(robot, self.task.body, self.state, orders.speed)
         self._freshness = Freshness(robot, self.state.position, self._clock.now())
+        self._schedule.quickest_rehearsal = preflight.quickest_ns(self._clock, self._rehearse)
         if not orders.shadow:
             preflight.check_pose(robot, self.state.position)
-            preflight.check_budget(robot, bus_s, self._clock, self._rehearse)
+            preflight.check_budget(robot, bus_s, self._schedule.quickest_rehearsal * 1e-9)
 
     def stop(self) -> None:
         self._stop_asked = True

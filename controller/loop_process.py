@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from controller.clock import COLD_PERIOD_NS, SystemClock
+from controller.clock import SystemClock
 from controller.guardian import Guardian
 from controller.loop import Loop, Orders, Summary, Witness, tick_type
 from controller.policy import Policy
@@ -21,7 +21,7 @@ from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import SerialLink
 
 MESSAGES_A_TICK = 8
-REPLY_SPIN_NS = 1_000_000
+REPLY_SPIN_NS, REPLY_SPIN_SHARE = 1_000_000, 0.2
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _run_guarded(loop: Loop, links: list[SerialLink], switchboard: _Switchboard,
 
 def _run(loop: Loop, links: list[SerialLink], switchboard: _Switchboard) -> Summary:
     # Without priority, spinning would only compete with the kernel's worker that delivers the bytes.
-    if raise_priority(LOOP_PRIORITY) and loop.task.robot.period_s * 1e9 >= COLD_PERIOD_NS:
+    if raise_priority(LOOP_PRIORITY):
         for link in links:
-            link.spin_ns = REPLY_SPIN_NS
+            link.spin_ns = min(REPLY_SPIN_NS, round(REPLY_SPIN_SHARE * loop.task.robot.period_s * 1e9))
     return loop.run(switchboard)

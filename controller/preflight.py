@@ -47,17 +47,21 @@ def check_pose(robot: Robot, position: Array) -> None:
         )
 
 
-def check_budget(robot: Robot, bus_s: float, clock: Clock, compute: Callable[[], object]) -> None:
+def quickest_ns(clock: Clock, compute: Callable[[], object]) -> int:
     durations = []
     for _ in range(PROBES):
         started = clock.now()
         compute()
-        durations.append((clock.now() - started) * 1e-9)
-    needed = bus_s + min(durations)
+        durations.append(clock.now() - started)
+    return min(durations)
+
+
+def check_budget(robot: Robot, bus_s: float, compute_s: float) -> None:
+    needed = bus_s + compute_s
     if needed > robot.period_s:
         raise Refusal(
             f"{robot.rate_hz:g} Hz cannot be met: a tick needs {needed * 1000:.2f} ms as measured "
-            f"({bus_s * 1000:.2f} ms on the bus and {min(durations) * 1000:.2f} ms to compute). "
+            f"({bus_s * 1000:.2f} ms on the bus and {compute_s * 1000:.2f} ms to compute). "
             f"Run at {int(1 / needed)} Hz or less, or lower the adapter's latency timer, the servos' return "
             "delay or the network's size"
         )
