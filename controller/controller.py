@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -31,6 +31,7 @@ from controller.rows import RowReceiver, Rows, open_pipe, state_of
 from controller.score import Score
 from controller.signals import ENDING_SIGNALS, on_signals
 from controller.tasks import make_task
+from controller.tasks.fleet import Fleet
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.motors import Array
 
@@ -158,6 +159,12 @@ class Controller:
     def start(self) -> None:
         if self._listener.ident or self._stop_asked or self._child.connection.closed:
             raise Refusal("a stop is final for this Controller: make a new one to arm the robot again")
+        blind = self._orders.pose is None or "pose" not in self._outbox.waiting
+        if isinstance(self._task, Fleet) and blind and not (self.emulated or self._orders.shadow):
+            raise Refusal(
+                "a fleet's base must see the others before it moves: "
+                "make a Controller with pose=, and call set_pose before start"
+            )
         self._tell("start")
         answer = self._answer()
         if not isinstance(answer, dict):
@@ -193,13 +200,18 @@ class Controller:
         self._check_steerable()
         self._feed("reference", checked_goal(self._task, goal, self.status.state, velocity), age_s)
 
-    def set_pose(self, pose: ArrayLike, age_s: float = 0.0) -> None:
-        """Say where a base was `age_s` ago. The calls may begin before `start`."""
+    def set_pose(
+        self, pose: ArrayLike, age_s: float = 0.0, others: Iterable[ArrayLike] | None = None
+    ) -> None:
+        """Say where a base was `age_s` ago, and in a fleet the `others`. Calls may begin before `start`."""
+        if (others is None) == isinstance(self._task, Fleet):
+            raise Refusal("give others=, the poses of all other bases, if and only if the task is fleet")
         if self._orders.pose is None:
             raise Refusal("this Controller steers by odometry: make it with pose=(x, y, heading)")
         if self._child.connection.closed:
             self._check_running()
-        self._feed("pose", finite_numbers(pose, "a pose", POSE), age_s)
+        poses = [finite_numbers(each, "a pose", POSE) for each in (pose, *(() if others is None else others))]
+        self._feed("pose", np.concatenate(poses), age_s)
 
     def request_stop(self) -> None:
         """Ask for a stop without waiting for it. Safe in a signal handler."""

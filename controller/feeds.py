@@ -48,12 +48,15 @@ class PoseFeed:
         self._body, self._age_limit_s = body, age_limit_s
         self._unused: Array | None = None
         self._newest = self._last_tick = 0
+        self.others: Array = np.zeros((0, len(POSE)))
+        """The poses of a fleet's other bases, which follow the base's own in a reading."""
         self._wheels: deque[tuple[int, Array]] = deque()
         """Where the wheels stood at each tick since the newest reading."""
 
     def give(self, reading: Reading) -> None:
         if reading.time_ns >= self._newest:
-            self._unused, self._newest = reading
+            self._unused, self._newest = reading.values[: len(POSE)], reading.time_ns
+            self.others = reading.values[len(POSE) :].reshape(-1, len(POSE))
 
     def correct(self, state: State, now: int) -> State:
         """Return the last tick's `state` with the pose that the feed gives it."""

@@ -9,6 +9,7 @@ from controller.body import State
 from controller.feeds import Reading, check_age, finite_numbers
 from controller.rows import Ending
 from controller.tasks import Task
+from controller.tasks.fleet import Fleet
 from controller.tasks.path import TimedPath
 from controller.tasks.track import Track
 from firmware_bridge.errors import Fault, Refusal
@@ -20,7 +21,7 @@ DWELL_S = 0.3
 
 def standing_columns(task: Task) -> dict[str, str]:
     """Return the units of what a user gives for a goal that stands still."""
-    return dict(list(task.goals.items())[:3]) if isinstance(task, Track) else task.goals
+    return dict(list(task.goals.items())[:3]) if isinstance(task, Track | Fleet) else task.goals
 
 
 def checked_goal(task: Task, goal: ArrayLike, state: State, velocity: ArrayLike | None = None) -> Array:
@@ -29,7 +30,7 @@ def checked_goal(task: Task, goal: ArrayLike, state: State, velocity: ArrayLike 
         values = np.append(values, finite_numbers(velocity, "a velocity", list(tracker(task).goals)[3:]))
     values = np.append(values, np.zeros(len(task.goals) - len(values)))
     task.check_goal(values, state)
-    return values
+    return task.alone(values) if isinstance(task, Fleet) else values
 
 
 def tracker(task: Task) -> Track:
@@ -110,8 +111,8 @@ class Waypoints(Source):
                 self._goals.append(goal := checked_goal(task, waypoint, state))
             except Refusal as refusal:
                 raise Refusal(f"{self._name(index)}: {refusal}") from None
-            if task.robot.base and goal.shape == state.pose.shape:
-                state = state._replace(pose=goal)
+            if task.robot.base and len(standing_columns(task)) == len(state.pose):
+                state = state._replace(pose=goal[: len(state.pose)])
 
     def begin(self, state: State) -> Array:
         self._held = 0

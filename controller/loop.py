@@ -21,6 +21,7 @@ from controller.robot import Robot
 from controller.rows import Ending, row_type, state_of
 from controller.stop import Approach, Stop, explain
 from controller.tasks import Task, make_task
+from controller.tasks.fleet import Fleet
 from controller.urdf import Urdf
 from controller.watch import Freshness, NoState, Overruns, Tracking
 from firmware_bridge.errors import Fault, Refusal
@@ -209,6 +210,9 @@ class Loop:
             self.episodes.move_goal(self._schedule.woke_at)
             if self.pose_feed:
                 self.state = self.pose_feed.correct(self.state, self._schedule.woke_at)
+                if isinstance(self.task, Fleet):
+                    goal, others = self.episodes.goal, self.pose_feed.others
+                    self.episodes.goal = self.task.among(goal, self.state.pose, others)
         except Exception:
             self._go_without_a_sample()
             raise

@@ -58,7 +58,10 @@ def replay(log: Log | str | Path, policy: Policy | str | Path) -> ReplayResult:
         )
         if log.pose_feed:
             state = state._replace(pose=now["pose"])
-        actions = policy(task.observe(state, now["goal"]))
+        observations = task.observe(state, now["goal"])
+        # A batch rounds differently, which can tip a choice between two commands.
+        chooses = "commands" in policy.description.provenance
+        actions = np.array(list(map(policy, observations))) if chooses else policy(observations)
         if log.explore:
             actions[:] = list(map(exploration.disturbed, actions, now["slot"].tolist()))
         command = guard.command(guard.limit(task.command(actions)))

@@ -44,9 +44,11 @@ def checked_policy(
     """
     if not all(tensor.isfinite().all() for layer in actor.layers for tensor in layer):
         raise Fault("the actor's weights are not finite, so nothing was written: train again")
+    if not len(observations := actor.without_ties(observations)):
+        raise Fault("the policy rates its commands all alike, so nothing was written: train for longer")
     policy = Policy(serialise(actor, subject, observations[:CHECK_VECTORS]))
-    half_range = (subject.spaces.high - subject.spaces.low) / 2
-    extremes = _extremes(observations, clipped=actor.observation_clip <= OBSERVATION_CLIP)
+    half_range = subject.spaces.half_range
+    extremes = actor.without_ties(_extremes(observations, clipped=actor.observation_clip <= OBSERVATION_CLIP))
     errors = [np.abs(policy(inputs) - actor(inputs)) for inputs in (observations, extremes)]
     for error, allowed in zip(errors, (tolerance, 10 * tolerance), strict=True):
         # float32 cannot resolve a narrow range that lies far from zero any better than this.
@@ -58,6 +60,7 @@ def checked_policy(
 
 
 def serialise(actor: Actor, subject: Subject, check_observations: Array) -> bytes:
+    choices = {} if actor.commands is None else {"commands": actor.commands.tolist()}
     description = PolicyDescription(
         observations=[Signal(name=name, unit=unit) for name, unit in subject.spaces.observations.items()],
         actions=[Signal(name=name, unit=unit) for name, unit in subject.spaces.actions.items()],
@@ -67,7 +70,7 @@ def serialise(actor: Actor, subject: Subject, check_observations: Array) -> byte
         hidden=[len(bias) for _, bias in actor.layers[:-1]],
         robot=subject.robot,
         env=subject.env,
-        provenance=subject.provenance,
+        provenance=subject.provenance | choices,
         check_observations=check_observations.tolist(),
         check_actions=actor(check_observations).tolist(),
         task_checks=subject.task_checks or (task_checks(subject.robot) if subject.robot else []),
@@ -93,11 +96,9 @@ def _network(actor: Actor) -> tuple[list[NodeProto], list[TensorProto]]:
     nodes: list[NodeProto] = []
     constants: list[TensorProto] = []
 
-    def then(operator: str, operands: dict[str, Any], **attributes: Any) -> None:
+    def then(operator: str, operands: dict[str, Any], dtype: Any = np.float32, **attributes: Any) -> None:
         source = nodes[-1].output[0] if nodes else INPUT
-        constants.extend(
-            numpy_helper.from_array(np.array(v, dtype=np.float32), k) for k, v in operands.items()
-        )
+        constants.extend(numpy_helper.from_array(np.array(v, dtype), k) for k, v in operands.items())
         nodes.append(
             helper.make_node(operator, [source, *operands], [f"{operator}_{len(nodes)}"], **attributes)
         )
@@ -112,16 +113,24 @@ def _network(actor: Actor) -> tuple[list[NodeProto], list[TensorProto]]:
     for index, (weight, bias) in enumerate(actor.layers):
         then("Gemm", {f"weight_{index}": weight.numpy(), f"bias_{index}": bias.numpy()}, transB=1)
         if index == len(actor.layers) - 1:
-            clip("output", actor.output_clip)
-            then("Tanh", {})
-        elif actor.activation == "silu":
+            break
+        if actor.activation == "silu":
             then("Sigmoid", {})
             then("Mul", {})
             nodes[-1].input.append(nodes[-2].input[0])
         else:
             then(actor.activation.title().replace("_", ""), {})
-    then("Mul", {"action_scale": actor.action_scale.numpy()})
-    then("Add", {"action_centre": actor.centre.numpy()})
+    if actor.commands is None:
+        clip("output", actor.output_clip)
+        then("Tanh", {})
+        then("Mul", {"action_scale": actor.action_scale.numpy()})
+        then("Add", {"action_centre": actor.centre.numpy()})
+    else:
+        then("Reshape", {"scores_by_network": [0, -1, len(actor.commands)]}, np.int64)
+        then("ReduceMin", {}, axes=[1], keepdims=0)
+        then("ArgMax", {}, axis=1, keepdims=0)
+        then("Gather", {"commands": actor.commands.numpy()})
+        nodes[-1].input.reverse()
     nodes[-1].output[0] = OUTPUT
     return nodes, constants
 

@@ -21,6 +21,10 @@ class Outcome(NamedTuple):
     truncated: Flags
     success: Array
     """Where an episode has just ended: 1 or 0, or NaN without a success rule."""
+    collided: Array | None = None
+    """In a fleet: 1 where this episode has had a collision."""
+    bustle: Array | None = None
+    """In a fleet: the sizes of the neighbours' actions, weighted by their nearness."""
 
 
 class Batch(Protocol):
@@ -38,11 +42,13 @@ class Batch(Protocol):
 class RobotBatch:
     """Each step holds its action for `hold` ticks. The guard and the servos still act on every tick."""
 
-    def __init__(self, robot: Robot, count: int, hold: int = 1, episode_seconds: float | None = None) -> None:
+    def __init__(
+        self, robot: Robot, count: int, hold: int = 1, episode_seconds: float | None = None, together: int = 1
+    ) -> None:
         self.count, self._hold = count, hold
         self.task = task = make_task(robot)
         self.spaces = Spaces.of(task)
-        self.plant = Plant(robot, count)
+        self.plant = Plant(robot, count, together=together)
         self._episode_ticks = (
             round(episode_seconds * robot.rate_hz) if episode_seconds else task.episode_ticks
         )
@@ -60,7 +66,7 @@ class RobotBatch:
     def reset(self, slot: int, seed: int) -> Array:
         task, random = self.task, np.random.default_rng(seed)
         self.plant.reset(slot, task.draw_start(random), random)
-        start = task.body.first_state(self.plant.measure(slot)[0, 0])
+        start = self._placed(slot, task.body.first_state(self.plant.measure(slot)[0, 0]))
         self.state = self.state.with_row(slot, start)
         self.guard.restart(slot, start)
         self.plant.command(self._modes, self._quantised(self.guard.command(self.state.applied)[slot]), slot)
@@ -82,12 +88,10 @@ class RobotBatch:
             for _ in range(plant.substeps):
                 plant.substep()
             position, velocity, effort = plant.measure()
-            self.state = task.body.next_state(before, position, velocity, effort, applied)
+            self.state = self._located(task.body.next_state(before, position, velocity, effort, applied))
             reward += task.reward(before, actions, self.state, self.goal) * ~terminated
             self._ticks += 1
-            if self._courses is not None:
-                self.goal = self._courses[np.arange(self.count), self._ticks.clip(max=self._longest)]
-                self._true_goal = self.goal.copy()
+            self._move_goals()
             terminated |= task.terminated(self.state, self.goal)
         truncated = (self._ticks >= self._episode_ticks) & ~terminated
         success = np.zeros(self.count)
@@ -100,6 +104,17 @@ class RobotBatch:
 
     def close(self) -> None:
         self.plant.close()
+
+    def _placed(self, slot: int, start: State) -> State:
+        return start
+
+    def _located(self, state: State) -> State:
+        return state
+
+    def _move_goals(self) -> None:
+        if self._courses is not None:
+            self.goal = self._courses[np.arange(self.count), self._ticks.clip(max=self._longest)]
+            self._true_goal = self.goal.copy()
 
     def _draw_goal(self, slot: int, random: np.random.Generator, start: State) -> Array:
         period = self.task.robot.period_s

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 from controller.robot import Robot
 from controller.robot_file import load_robot, with_plant
@@ -16,6 +16,7 @@ from controller.user_code import load_class
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 from sim.batch import Outcome, RobotBatch
+from sim.fleet import fleet_size
 
 LONGEST_EPISODE = 10_000
 """Steps after which an environment without a time limit of its own is cut off."""
@@ -25,6 +26,8 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     """One step is one tick. Actions are in the task's own units, and pass through the guard."""
 
     def __init__(self, robot: Robot) -> None:
+        if fleet_size(robot) > 1:
+            raise Refusal("a Gymnasium environment has one agent, and this robot's task is a fleet's")
         self.batch = RobotBatch(robot, 1)
         spaces = self.batch.spaces
         self.observation_space = Box(-np.inf, np.inf, (len(spaces.observations),), np.float32)
@@ -62,8 +65,11 @@ class GymBatch:
         self.count = count
         self._envs = [_make(reference) for _ in range(count)]
         seen, done = self._envs[0].observation_space, self._envs[0].action_space
+        self._discrete = isinstance(done, Discrete)
+        if isinstance(done, Discrete):
+            done = Box(int(done.start), int(done.start + done.n) - 1, (), np.int64)
         if not (isinstance(seen, Box) and isinstance(done, Box)):
-            raise Refusal(f"{reference} must have Box spaces, and has {seen} and {done}")
+            raise Refusal(f"{reference} must have Box spaces, or Discrete actions, and has {seen} and {done}")
         if not (done.is_bounded() and (done.low < done.high).all()):
             raise Refusal(f"each action of {reference} needs a finite low below a finite high, not {done}")
         if seen.low.size > MAX_OBSERVATIONS:
@@ -72,7 +78,7 @@ class GymBatch:
             )
         self._action_space = done
         self.spaces = Spaces.numbered(
-            seen.low.size, done.low.ravel().astype(float), done.high.ravel().astype(float)
+            seen.low.size, done.low.ravel().astype(float), done.high.ravel().astype(float), self._discrete
         )
 
     def reset(self, slot: int, seed: int) -> Array:
@@ -80,6 +86,7 @@ class GymBatch:
 
     def step(self, actions: Array) -> Outcome:
         space = self._action_space
+        actions = np.rint(actions) if self._discrete else actions
         shaped = actions.reshape(-1, *space.shape).astype(space.dtype).clip(space.low, space.high)
         steps = [env.step(action) for env, action in zip(self._envs, shaped, strict=True)]
         observation, reward, terminated, truncated, infos = zip(*steps, strict=True)

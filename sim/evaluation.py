@@ -16,8 +16,9 @@ from controller.robot_file import load_robot, with_plant
 from controller.tasks.task import Flags
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
-from sim.batch import Outcome, RobotBatch
+from sim.batch import Outcome
 from sim.environment import GymBatch
+from sim.fleet import fleet_size, robot_batch
 from sim.pool import Pool
 from sim.showing import film, watch
 
@@ -35,17 +36,20 @@ class Evaluation:
     episodes: int
     mean_return: float
     success_rate: float | None
+    collision_rate: float | None = None
+    """Only a fleet has one. Each of its bases plays an episode of its own."""
 
 
 class Played(NamedTuple):
-    """One entry for each episode. A success is 1 or 0, or NaN without a success rule."""
+    """One entry for each episode. A success or a collision is 1 or 0, or NaN where there is no such thing."""
 
     returns: Array
     successes: Array
+    collisions: Array
 
     def summary(self) -> Evaluation:
-        rate = None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
-        return Evaluation(len(self.returns), float(self.returns.mean()), rate)
+        rates = [None if np.isnan(flags).all() else float(np.nan_to_num(flags).mean()) for flags in self[1:]]
+        return Evaluation(len(self.returns), float(self.returns.mean()), *rates)
 
 
 def stored_subject(robot: Robot | None, env: str | None) -> Robot | str:
@@ -64,9 +68,8 @@ def evaluation_pool(subject: Robot | str, episodes: int, workers: int | None = N
     count = min(episodes, SLOTS)
     if isinstance(subject, str):
         return Pool(partial(GymBatch, subject), count, workers=0)
-    return Pool(
-        partial(RobotBatch, subject), count, min(os.cpu_count() or 1, 4) if workers is None else workers
-    )
+    workers, size = min(os.cpu_count() or 1, 4) if workers is None else workers, fleet_size(subject)
+    return Pool(partial(robot_batch, subject), count + -count % size, workers, size)
 
 
 def evaluate(
@@ -98,6 +101,8 @@ def evaluate(
     if isinstance(subject, Robot):
         check_match(description, subject)
         subject, seeds = with_plant(subject, plant), range(first_seed, first_seed + episodes)
+        if (gui or video) and fleet_size(subject) > 1:
+            raise Refusal("--video and --gui show one robot, and this is a fleet")
         if gui:
             watch(policy, subject, seeds, on_showing)
         if video:
@@ -123,7 +128,7 @@ def play_episodes(
     `on_step` gets each slot's observation, action and outcome, and whether it is in its first episode.
     """
     playing = np.arange(pool.count)
-    returns, successes = np.zeros(episodes), np.zeros(episodes)
+    returns, successes, collisions = np.zeros(episodes), np.zeros(episodes), np.full(episodes, np.nan)
     observation = pool.begin([first_seed + episode for episode in playing.tolist()])
     finished = 0
     while finished < episodes:
@@ -136,7 +141,9 @@ def play_episodes(
         returns[playing[counted]] += outcome.reward[counted]
         if ended.any():
             successes[playing[counted & ended]] = outcome.success[counted & ended]
+            if outcome.collided is not None:
+                collisions[playing[counted & ended]] = outcome.collided[counted & ended]
             finished += int((counted & ended).sum())
             playing = playing + pool.count * ended
             on_progress(finished)
-    return Played(returns, successes)
+    return Played(returns, successes, collisions)

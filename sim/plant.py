@@ -26,20 +26,26 @@ def physics_step(robot: Robot) -> float:
 
 
 class Plant:
-    """`count` copies of a robot, each with its own world and random draws. Arrays are (count, joints).
+    """`count` copies of a robot, each with its own random draws. Arrays are (count, joints).
 
     A servo is a DC motor behind a proportional position loop, so it sags under load and slows as it
     pulls. In velocity mode the same loop chases a moving reference, which makes it a PI speed loop.
     """
 
-    def __init__(self, robot: Robot, count: int = 1, visuals: bool = False, gui: bool = False) -> None:
-        """PyBullet has one window, so `gui` shows the first copy alone."""
+    def __init__(
+        self, robot: Robot, count: int = 1, visuals: bool = False, gui: bool = False, together: int = 1
+    ) -> None:
+        """Each `together` copies share a floor. PyBullet has one window, so `gui` shows the first floor."""
         self._robot = robot
         self.settings = robot.plant
         """May be replaced before a `reset`, except for a longer delay, joint delays or the wheel radius."""
         self.timestep = physics_step(robot)
         self.substeps = round(robot.period_s / self.timestep)
-        self.worlds = [World(robot, self.timestep, visuals, gui and not slot) for slot in range(count)]
+        self.worlds: list[World] = []
+        for slot in range(count):
+            host = self.worlds[slot - slot % together] if slot % together else None
+            self.worlds.append(World(robot, self.timestep, visuals, gui and not slot, host))
+        self._floors = [self.worlds[first : first + together] for first in range(0, count, together)]
         self._tyres = Tyres(robot, self.worlds, self.timestep) if self.worlds[0].skids else None
         self._twist_of_wheels = None
         if robot.base:
@@ -139,14 +145,15 @@ class Plant:
         self.torque[:] = self._servo_torque(*arrived.swapaxes(0, 1))
         apply, step, measure = bullet.setJointMotorControlArray, bullet.stepSimulation, bullet.getJointStates
         applied = self.torque + self._tyres.grip(self.velocity) if self._tyres else self.torque
-        readings = []
-        for world, torques in zip(self.worlds, applied.tolist(), strict=True):
-            apply(
-                world.body, world.joints, bullet.TORQUE_CONTROL, forces=torques, physicsClientId=world.client
-            )
-            step(world.client)
-            for joint in measure(world.body, world.joints, world.client):
-                readings += joint[:2]
+        readings, torques, mode = [], iter(applied.tolist()), bullet.TORQUE_CONTROL
+        for worlds in self._floors:
+            client = worlds[0].client
+            for world in worlds:
+                apply(world.body, world.joints, mode, forces=next(torques), physicsClientId=client)
+            step(client)
+            for world in worlds:
+                for joint in measure(world.body, world.joints, client):
+                    readings += joint[:2]
         self._state[:2] = np.array(readings).reshape(len(self.worlds), -1, 2).transpose(2, 0, 1)
 
     def measure(self, slot: int | None = None) -> Array:

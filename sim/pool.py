@@ -65,9 +65,12 @@ class Pool:
     Between `send` and `receive` the workers simulate while the caller learns.
     """
 
-    def __init__(self, make_batch: Callable[[int], Batch], count: int, workers: int) -> None:
-        self.count = count
-        shares = np.array_split(np.arange(count), min(max(workers, 1), count))
+    def __init__(
+        self, make_batch: Callable[[int], Batch], count: int, workers: int, together: int = 1
+    ) -> None:
+        """Each `together` slots share a world, and so a process."""
+        self.count, worlds = count, np.arange(count).reshape(-1, together)
+        shares = [share.ravel() for share in np.array_split(worlds, min(max(workers, 1), len(worlds)))]
         self._shares = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]
         self._parts: list[Child | _Local] = []
         for share in shares:
@@ -101,7 +104,8 @@ class Pool:
         if len(answers) == 1:
             return answers[0]
         outcomes, observations = zip(*answers, strict=True)
-        return Outcome(*map(np.concatenate, zip(*outcomes, strict=True))), np.concatenate(observations)
+        fields = (np.concatenate(parts) for parts in zip(*outcomes, strict=True) if parts[0] is not None)
+        return Outcome(*fields), np.concatenate(observations)
 
     def _ask(self, method: str, *arguments: Any) -> None:
         for part, share in zip(self._parts, self._shares, strict=True):

@@ -1,4 +1,4 @@
-"""One robot on a floor, in a PyBullet client of its own."""
+"""One robot on a floor, in a PyBullet client of its own or of its fleet."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -23,22 +23,22 @@ LOCKED = 1e4
 
 
 class World:
-    def __init__(self, robot: Robot, timestep: float, visuals: bool = False, gui: bool = False) -> None:
-        """`visuals` keeps the URDF's looks, for pictures. `gui` shows them in PyBullet's window."""
-        self._robot = robot
+    def __init__(
+        self,
+        robot: Robot,
+        timestep: float,
+        visuals: bool = False,
+        gui: bool = False,
+        host: "World | None" = None,
+    ) -> None:
+        """`visuals` keeps the URDF's looks, for pictures. `gui` shows them in PyBullet's window.
+
+        With a `host`, the robot stands on that one's floor. Reset the host first, which resets them all.
+        """
+        self._robot, self._is_guest = robot, bool(host)
         with silenced():
-            self.client: int = bullet.connect(bullet.GUI if gui else bullet.DIRECT)
-            self._call(bullet.setGravity, 0, 0, -GRAVITY)
-            self._call(
-                bullet.setPhysicsEngineParameter,
-                fixedTimeStep=timestep,
-                deterministicOverlappingPairs=1,
-                enableFileCaching=0,
-            )
-            # An arm that may go below its root is mounted above the floor, not on it.
-            depth = 0 if robot.base or robot.safety.floor >= 0 else robot.safety.floor - 1
-            plane = self._call(bullet.createCollisionShape, bullet.GEOM_PLANE)
-            self.floor = self._call(bullet.createMultiBody, 0, plane, basePosition=(0, 0, depth))
+            self.client: int = host.client if host else bullet.connect(bullet.GUI if gui else bullet.DIRECT)
+            self.floor: int = host.floor if host else self._lay_floor(timestep)
             self.body = self._load(visuals or gui)
         infos = [
             self._call(bullet.getJointInfo, self.body, i)
@@ -80,7 +80,7 @@ class World:
         self._call(bullet.changeDynamics, self.body, -1, linearDamping=0, angularDamping=0)
         if robot.base:
             self._stand_on_floor()
-        self._start = self._call(bullet.saveState)
+        self._start = (host or self)._start = self._call(bullet.saveState)
 
     def reset(
         self,
@@ -91,7 +91,8 @@ class World:
         payload_kg: float,
     ) -> None:
         """Start afresh at `position`, remembering no contact, with each link's mass drawn anew."""
-        self._call(bullet.restoreState, self._start)
+        if not self._is_guest:
+            self._call(bullet.restoreState, self._start)
         carrier = max(self._masses, key=self._masses.__getitem__) if self._robot.base else self._tool
         for link, mass in self._masses.items():
             if mass:
@@ -114,6 +115,14 @@ class World:
             self._call(
                 bullet.resetJointState, self.body, link, mimic.multiplier * position[column] + mimic.offset, 0
             )
+
+    def move_to(self, pose: Array) -> None:
+        """After a `reset`, put a base at (x, y, heading)."""
+        centre = self._call(bullet.getBasePositionAndOrientation, self.body)
+        shift = (pose[0], pose[1], 0), bullet.getQuaternionFromEuler((0, 0, pose[2]))
+        self._call(
+            bullet.resetBasePositionAndOrientation, self.body, *bullet.multiplyTransforms(*shift, *centre)
+        )
 
     def set_moving(self, velocity: Array, twist: Array | None) -> None:
         """Give the joints a speed, and a base that faces along x its (forward speed, turn rate)."""
@@ -151,12 +160,26 @@ class World:
         return float(masses.sum()), masses @ np.array([state[0] for state in (root, *links)]) / masses.sum()
 
     def close(self) -> None:
-        if self.client >= 0:
+        if self.client >= 0 and not self._is_guest:
             self._call(bullet.disconnect)
             self.client = -1
 
     def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return function(*arguments, **options, physicsClientId=self.client)
+
+    def _lay_floor(self, timestep: float) -> int:
+        self._call(bullet.setGravity, 0, 0, -GRAVITY)
+        self._call(
+            bullet.setPhysicsEngineParameter,
+            fixedTimeStep=timestep,
+            deterministicOverlappingPairs=1,
+            enableFileCaching=0,
+        )
+        # An arm that may go below its root is mounted above the floor, not on it.
+        robot = self._robot
+        depth = 0 if robot.base or robot.safety.floor >= 0 else robot.safety.floor - 1
+        plane = self._call(bullet.createCollisionShape, bullet.GEOM_PLANE)
+        return int(self._call(bullet.createMultiBody, 0, plane, basePosition=(0, 0, depth)))
 
     def _load(self, visuals: bool) -> int:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
 """A learner with its replay, joined to the units of one task."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,14 +12,20 @@ from threadpoolctl import threadpool_limits
 from controller.log_reader import Transitions
 from controller.spaces import Spaces
 from export.actor import Actor
+from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 from sim.batch import Outcome
+from training.dqn import DQN
 from training.health import Health
-from training.network import Network
+from training.learner import Learner
 from training.pace import Pace, pace_at
-from training.replay import Logged, Replay
+from training.ppo import PPO
+from training.replay import Logged
+from training.sac import SAC
 from training.settings import Settings
 from training.td3 import TD3
+
+LEARNERS: dict[str, Callable[[Spaces, Settings], Learner]] = {"td3": TD3, "sac": SAC, "ppo": PPO, "dqn": DQN}
 
 
 class Heritage(NamedTuple):
@@ -32,36 +38,26 @@ class Heritage(NamedTuple):
 class Agent:
     def __init__(self, spaces: Spaces, settings: Settings) -> None:
         self.settings, self.spaces = settings, spaces
-        observations, actions = len(spaces.observations), len(spaces.actions)
-        self.learner, self.health = TD3(observations, actions, settings), Health()
-        self.replay = Replay(
-            self.learner.columns, settings.replay_size, settings.envs, settings.n_step, settings.gamma
-        )
+        family = settings.algorithm.partition("-")[0]
+        if spaces.discrete and family != "dqn":
+            raise Refusal(
+                f"{settings.algorithm} needs Box actions, and these are Discrete: use --algorithm dqn-twin"
+            )
+        self.learner, self.health = LEARNERS[family](spaces, settings), Health()
+        self.replay = self.learner.new_replay()
         self.steps, self.heritage = 0, Heritage()
-        self._centre, self._half_range = (spaces.high + spaces.low) / 2, (spaces.high - spaces.low) / 2
-        self._units = torch.tensor(np.array([self._centre, self._half_range]), dtype=torch.float32)
-        # Acting stays on the processor, wherever the learner is.
-        self._acting = Network([observations, *settings.hidden, actions], extra=actions)
-        self._layers = [(layer[0, :, 1:], layer[0, :, 0]) for layer in self._acting.layers]
         self._random = np.random.default_rng(settings.seed)
-        # Quiet environments show how to settle on a goal, and noisy ones find new ways there.
-        levels = (np.arange(settings.envs)[:, None] + 0.5) / settings.envs
-        self._noise = 2 * settings.exploration_noise * levels
 
     @property
     def actor(self) -> Actor:
-        """The present policy. Its layers are views, which the next call overwrites."""
-        self._acting.parameters.copy_(self.learner.actor.parameters)
-        centre, half_range = self._units
-        scale = half_range * self._acting.extra
-        return Actor(
-            self.replay.mean,
-            self.replay.inverse_deviation,
-            self._layers,
-            self.settings.activation,
-            centre,
-            scale,
-        )
+        return self.learner.policy(self.replay)
+
+    @property
+    def td3(self) -> TD3:
+        """The learner, for work that needs an actor which climbs a Q."""
+        if not isinstance(self.learner, TD3):
+            raise Refusal(f"this works on TD3 and SAC, and the run's algorithm is {self.settings.algorithm}")
+        return self.learner
 
     @property
     def pace(self) -> Pace:
@@ -90,25 +86,20 @@ class Agent:
         self.replay.logged = Logged(rows, per_batch, anchor if per_batch else 0.0)
 
     def explore(self, observation: Array) -> Array:
-        shape = (len(observation), len(self._centre))
         if self.steps < self.settings.random_steps and not self.heritage.updates:
-            unit = self._random.uniform(-1, 1, shape)
+            unit = self.learner.random_actions(len(observation), self._random)
         else:
-            unit = self._unit(self.actor(observation)) + self._noise * self._random.standard_normal(shape)
-        return self._centre + self._half_range * np.minimum(np.maximum(unit, -1), 1)
+            unit = self.learner.explore(self.replay, observation, self._random)
+        return self.spaces.centre + self.spaces.half_range * np.minimum(np.maximum(unit, -1), 1)
 
     def remember(self, observation: Array, action: Array, outcome: Outcome) -> None:
-        ended = outcome.terminated | outcome.truncated
-        self.replay.add(
-            observation, self._unit(action), outcome.reward, outcome.observation, outcome.terminated, ended
-        )
+        step = observation, self.spaces.unit(action), outcome.reward, outcome.observation
+        self.replay.add(*step, outcome.terminated, outcome.terminated | outcome.truncated, outcome.bustle)
         self.steps += len(observation)
 
     def learn(self) -> None:
         """Make the updates that the steps so far have earned."""
-        settings = self.settings
-        earned = self.heritage.updates + int((self.steps - settings.random_steps) * settings.updates_per_step)
-        owed = earned - self.learner.updates
+        owed = self.heritage.updates + self.learner.earned(self.steps) - self.learner.updates
         pace = self.pace
         for _ in range(owed):
             self.learner.update(self.replay, pace)
@@ -149,11 +140,9 @@ class Agent:
     def _rows(self, observation: Array, action: Array) -> torch.Tensor:
         columns = self.replay.columns
         rows = np.ones((len(observation), columns.width), dtype=np.float32)
-        rows[:, columns.observation], rows[:, columns.action] = observation, self._unit(action)
+        rows[:, columns.observation], rows[:, columns.action] = observation, self.spaces.unit(action)
+        rows[:, columns.next_action] = 0
         return torch.from_numpy(rows)
-
-    def _unit(self, action: Array) -> Array:
-        return (action - self._centre) / self._half_range
 
 
 @contextmanager

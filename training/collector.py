@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from controller.robot import Robot
-from firmware_bridge.errors import Fault
+from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.motors import Array
-from sim.batch import Outcome, RobotBatch
+from sim.batch import Outcome
 from sim.environment import GymBatch
 from sim.evaluation import TRAINING, episode_seed
+from sim.fleet import fleet_size, robot_batch
 from sim.pool import Pool
 from training.agent import Agent
 from training.settings import Settings
@@ -22,10 +23,12 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 def training_pool(subject: Robot | str, settings: Settings, workers: int | None = None) -> Pool:
     if isinstance(subject, str):
         return Pool(partial(GymBatch, subject), settings.envs, workers=0)
+    if settings.envs % (size := fleet_size(subject)):
+        raise Refusal(f"envs is {settings.envs}, and this fleet needs a multiple of {size}")
     make_batch = partial(
-        RobotBatch, subject, hold=settings.hold(subject), episode_seconds=settings.episode_seconds
+        robot_batch, subject, hold=settings.hold(subject), episode_seconds=settings.episode_seconds
     )
-    return Pool(make_batch, settings.envs, 1 if workers is None else workers)
+    return Pool(make_batch, settings.envs, 1 if workers is None else workers, size)
 
 
 class Collector:

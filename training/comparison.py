@@ -125,7 +125,7 @@ def _simulated(
         def tell(finished: int) -> None:
             on_progress((turn + finished / episodes) / 2)
 
-        return np.array(play_episodes(policies[turn], pool, episodes, episode_seed(TEST, seed, 0), tell))
+        return np.array(play_episodes(policies[turn], pool, episodes, episode_seed(TEST, seed, 0), tell)[:2])
 
     with evaluation_pool(subject, episodes, workers) as pool:
         if any(len(pool.spaces().actions) != len(description.actions) for description in descriptions):

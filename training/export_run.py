@@ -63,7 +63,7 @@ def _convert(run: str | Path, snapshot: Snapshot) -> tuple[Policy, float]:
         raise Refusal(f"{run} has not taken a step yet: train it first")
     provenance = {
         "kilotick": version("kilotick"),
-        "algorithm": "td3",
+        "algorithm": description.settings.algorithm,
         "steps": agent.heritage.steps + agent.steps,
         "settings": description.settings.model_dump(mode="json"),
         "evaluation": state["best"] if snapshot == "best" else None,

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from firmware_bridge.motors import Array
+from training.learner import Learner
 from training.pace import Alarms, Pace
-from training.td3 import TD3
 
 READ_EVERY = 37
 """Updates. A prime, so that readings fall on every phase of the policy delay."""
@@ -28,7 +28,7 @@ class Health:
     ) -> None:
         self._readings, self._recent, self.alarms = readings or {}, list(recent), Alarms(*alarms)
 
-    def note(self, learner: TD3, pace: Pace) -> None:
+    def note(self, learner: Learner, pace: Pace) -> None:
         """Call this after every update."""
         if learner.updates % READ_EVERY == 1:
             for name, value in read(learner, pace).items():
@@ -64,33 +64,23 @@ def swing(values: Array, sizes: Array) -> float:
     return float((np.abs(steps).sum() - abs(steps.sum())) / max(len(steps), 1) / max(sizes.mean(), NEAR_ZERO))
 
 
-def read(learner: TD3, pace: Pace) -> dict[str, Any]:
+def read(learner: Learner, pace: Pace) -> dict[str, Any]:
     """Describe the latest update."""
-    errors, target = learner.errors[:, 0].cpu().numpy(), learner.target[0].cpu().numpy()
-    q, loss = errors + target, np.square(errors).mean()
+    errors, targets = learner.errors[:, 0].cpu().numpy(), learner.target.cpu().numpy()
+    q = errors + targets
     values = {
         "q": q[0].mean(),
         "q_size": np.abs(q[0]).mean(),
-        "critic_loss": loss,
+        "critic_loss": np.square(errors).mean(),
         "td_error_variance": errors[0].var(),
-        "target_clipping": (np.abs(learner.next_action.cpu().numpy()) == 1).mean(),
     }
     if (going_on := learner.discount[0].cpu().numpy() > 0).any():
         # A ratio of means: the mean of ratios has no bound where a target is near zero.
-        size = max(np.abs(target[going_on]).mean(), NEAR_ZERO)
+        size = max(np.abs(targets[0, going_on]).mean(), NEAR_ZERO)
         values["overestimation_ratio"] = errors[0, going_on].mean() / size
-    if len(errors) > 1:
-        values["critic_gap"] = np.ptp(errors, axis=0).mean()
-        values["rarest_minimum"] = np.bincount(errors.argmin(0), minlength=len(errors)).min() / len(target)
+    if len(q) > 1:
+        values["critic_gap"] = np.ptp(q, axis=0).mean()
+        values["rarest_minimum"] = np.bincount(q.argmin(0), minlength=len(q)).min() / q.shape[1]
     if learner.updates == 1:
-        last_layers = (learner.target_actor.layers[-1], learner.target_critics.layers[-1])
         values["first_q_size"] = values["q_size"]
-        values["first_last_layer"] = max(layer.abs().max().item() for layer in last_layers)
-    elif pace.policy_delay > 1:
-        follows_actor = (learner.updates - 1) % pace.policy_delay == 0
-        values["critic_loss_after_actor" if follows_actor else "critic_loss_otherwise"] = loss
-    if learner.updates % pace.policy_delay == 0:
-        values["actor_loss"] = -learner.actor_q.mean().item()
-        values["actor_gradient_norm"] = learner.actor_gradient.parameters.norm().item()
-        values["saturation"] = learner.bounded.abs().mean().item()
-    return values
+    return values | learner.readings(pace)

@@ -24,6 +24,7 @@ class Network:
     """`members` networks of one shape that share nothing, and `extra` free parameters."""
 
     def __init__(self, sizes: Sequence[int], members: int = 1, extra: int = 0, device: str = "cpu") -> None:
+        self._shape = sizes, members, extra, device
         shapes = [(members, outputs, 1 + inputs) for inputs, outputs in pairwise(sizes)]
         counts = [*map(math.prod, shapes), extra]
         self.parameters = torch.zeros(sum(counts), device=device)
@@ -31,11 +32,21 @@ class Network:
         *layers, self.extra = self.parameters.split_with_sizes(counts)
         self.layers = [layer.view(shape) for layer, shape in zip(layers, shapes, strict=True)]
         """Each is (members, outputs, 1 + inputs), with the bias in the first column."""
+        self._maps = [(layer[0, :, 1:], layer[0, :, 0]) for layer in self.layers]
 
     def initialise(self, last_layer_range: float, generator: torch.Generator) -> None:
         for layer in self.layers:
             bound = last_layer_range if layer is self.layers[-1] else (layer.shape[-1] - 1) ** -0.5
             layer.copy_(torch.empty(layer.shape).uniform_(-bound, bound, generator=generator))
+
+    def copy(self) -> "Network":
+        twin = Network(*self._shape)
+        twin.parameters.copy_(self.parameters)
+        return twin
+
+    def affine_maps(self) -> list[tuple[Tensor, Tensor]]:
+        """Return the first member's weights and biases, on the processor."""
+        return [(weight.cpu(), bias.cpu()) for weight, bias in self._maps]
 
 
 class Pass:
@@ -93,16 +104,19 @@ class Pass:
 
 
 class Adam:
-    """Adam with its usual constants, on one flat tensor."""
+    """Adam with its usual constants, on one flat tensor. Fill `gradient`, then `step`."""
 
-    def __init__(self, parameters: Tensor, gradient: Tensor) -> None:
-        self._parameters, self._gradient = parameters, gradient
-        self.moments = parameters.new_zeros(2, len(parameters))
+    def __init__(self, network: Network) -> None:
+        self._weights, self._parameters, self.gradient = network.weights, network.parameters, network.copy()
+        self._gradient = self.gradient.parameters.zero_()
+        self.moments = self._gradient.new_zeros(2, len(self._gradient))
         self._mean, self._square = self.moments
-        self._divisor = torch.zeros_like(parameters)
+        self._divisor = torch.zeros_like(self._gradient)
 
-    def step(self, rate: float, count: int) -> None:
-        """Take step number `count`, counted from 1."""
+    def step(self, rate: float, count: int, weight_decay: float) -> None:
+        """Take step number `count`, counted from 1. The free parameters do not decay."""
+        if weight_decay:
+            self.gradient.weights.add_(self._weights, alpha=weight_decay)
         self._mean.lerp_(self._gradient, 0.1)
         self._square.lerp_(torch.square(self._gradient, out=self._divisor), 0.001)
         correction = math.sqrt(1 - 0.999**count)

@@ -18,7 +18,7 @@ class Columns:
     """One row of replay: reward, discount, 1, observation, action, 1, next observation, next action.
 
     The ones feed the biases, and the next action is room for the target actor. So every network reads
-    its input straight from the sampled rows.
+    its input straight from the sampled rows. In a fleet, that room stores the neighbours' bustle.
     """
 
     reward, discount = 0, 1
@@ -92,7 +92,14 @@ class Replay:
         return min(self._rounds / max(self._added, 1), 1)
 
     def add(
-        self, seen: Array, action: Array, reward: Array, following: Array, terminated: Flags, ended: Flags
+        self,
+        seen: Array,
+        action: Array,
+        reward: Array,
+        following: Array,
+        terminated: Flags,
+        ended: Flags,
+        bustle: Array | None = None,
     ) -> None:
         """Store one step of every stream, and lengthen the n-step rows that lead up to it.
 
@@ -110,6 +117,8 @@ class Replay:
             rows[which, columns.reward] += rows[which, columns.discount] * reward[which]
             rows[which, columns.discount] *= discount[which]
             rows[which, columns.next_observation] = following[which]
+            if bustle is not None:
+                rows[which, columns.next_action] = bustle[which, None]
         self._episode_steps = (self._episode_steps + 1) * ~ended
         if self.priorities:
             self.priorities.admit(self._added % self._rounds * self._streams + np.arange(self._streams))

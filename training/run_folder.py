@@ -32,12 +32,14 @@ class RunDescription(Table):
     actions: dict[str, str]
     action_low: list[float]
     action_high: list[float]
+    discrete: bool = False
     task_checks: list[TaskCheck] = Field(default_factory=list)
     """Made when training began, so that export needs none of the task's code."""
 
     @property
     def spaces(self) -> Spaces:
-        return Spaces(self.observations, self.actions, np.array(self.action_low), np.array(self.action_high))
+        low, high = np.array([self.action_low, self.action_high])
+        return Spaces(self.observations, self.actions, low, high, self.discrete)
 
 
 def describe(subject: Robot | str, settings: Settings, spaces: Spaces) -> RunDescription:
@@ -49,6 +51,7 @@ def describe(subject: Robot | str, settings: Settings, spaces: Spaces) -> RunDes
         actions=spaces.actions,
         action_low=spaces.low.tolist(),
         action_high=spaces.high.tolist(),
+        discrete=spaces.discrete,
         task_checks=task_checks(subject) if isinstance(subject, Robot) else [],
     )
 

@@ -9,11 +9,14 @@ from controller.robot import Robot
 from controller.tasks import make_task
 from controller.validation import AnyCase, NonNegative, Positive, Table, validate
 from export.actor import Activation
+from training.algorithms import algorithm_defaults
 
 Count = Annotated[int, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 OrNone = BeforeValidator(lambda value: None if str(value).strip().lower() == "none" else value)
 Recipe = Literal["fast", "paper", "guarded", "ddpg"]
+Algorithm = Literal["td3", "sac-td3", "sac", "ppo-twin", "ppo", "dqn-twin", "dqn"]
+Command = tuple[Annotated[float, Field(ge=-1, le=1)], ...]
 
 ROBOT_DEFAULTS: Mapping[str, Any] = {
     "envs": 20,
@@ -65,6 +68,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
 class Settings(Table):
     """A stored run lacks the keys that came after it, so a new key's default must change nothing."""
 
+    algorithm: Annotated[Algorithm, AnyCase] = "td3"
     recipe: Annotated[Recipe, AnyCase] = "fast"
     device: Annotated[str, AnyCase, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
     steps: Count = 50_000
@@ -93,10 +97,12 @@ class Settings(Table):
     early_tau: Annotated[Annotated[Share, Field(gt=0)] | None, OrNone] = None
     early_tau_steps: Count = 10_000
     policy_delay: Count = 2
+    critic_delay: Count = 1
     undelayed_until: Share = 0.0
     delay_critic_targets: bool = True
     smoothing_noise: NonNegative = 0.2
     smoothing_clip: NonNegative = 0.5
+    neighbour_noise: NonNegative = 0.0
     actor_lr: Positive = 1e-3
     critic_lr: Positive = 1e-3
     lr_decay_steps: Annotated[Count | None, OrNone] = None
@@ -104,6 +110,16 @@ class Settings(Table):
     critic_weight_decay: NonNegative = 0.0
     saturation_penalty: NonNegative = 1e-4
     reactions: bool = False
+
+    target_entropy: float = Field(-1.0, ge=-10, lt=0.69)
+    rollout_steps: int = Field(2048, gt=0, le=65_536)
+    epochs: Count = 10
+    gae_lambda: Share = 0.95
+    ratio_clip: Positive = 0.2
+    dueling: bool = True
+    commands: Annotated[
+        Annotated[tuple[Command, ...], Field(min_length=2, max_length=256)] | None, OrNone
+    ] = None
 
     eval_every: Count = 5000
     eval_episodes: Count = 10
@@ -121,10 +137,14 @@ class Settings(Table):
 
 
 def resolve_settings(subject: Robot | str, overrides: Mapping[str, Any]) -> Settings:
-    """Later wins: the defaults, the task's, the robot file's [training] table, then `overrides`."""
+    """Later wins: the defaults, the task's, the algorithm's, the robot file's, then `overrides`."""
+    layers = [overrides] if isinstance(subject, str) else [subject.training, overrides]
+    named = {key: value for layer in layers for key, value in layer.items() if key == "algorithm"}
+    algorithm = validate(Settings, named, "training settings").algorithm
     if isinstance(subject, str):
-        return layered({}, overrides)
-    return layered({**ROBOT_DEFAULTS, **make_task(subject).training}, subject.training, overrides)
+        return layered(algorithm_defaults(algorithm, None), *layers)
+    defaults = {**ROBOT_DEFAULTS, **make_task(subject).training, **algorithm_defaults(algorithm, subject)}
+    return layered(defaults, *layers)
 
 
 def layered(defaults: Mapping[str, Any], *layers: Mapping[str, Any]) -> Settings:

@@ -29,6 +29,7 @@ from training.settings import Settings, layered, resolve_settings
 REPORT_EVERY = 500
 SNAPSHOT_EVERY_S = 60
 FIXED_FOR_THE_RUN = (
+    "algorithm",
     "recipe",
     "seed",
     "envs",
@@ -44,7 +45,11 @@ FIXED_FOR_THE_RUN = (
     "random_steps",
     "updates_per_step",
     "eval_episodes",
+    "critic_delay",
+    "dueling",
+    "commands",
 )
+FIXED_FOR_PPO = ("rollout_steps", "epochs", "batch_size")
 
 
 @dataclass(frozen=True)
@@ -68,12 +73,13 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     resume: bool = False,
+    algorithm: str | None = None,
     recipe: str | None = None,
     settings: Mapping[str, Any] | None = None,
     workers: int | None = None,
     on_progress: Callable[[TrainResult], object] = lambda result: None,
 ) -> TrainResult:
-    """Train TD3 on a robot or a Gymnasium environment until the run holds `steps` steps in all.
+    """Train a policy on a robot or a Gymnasium environment until the run holds `steps` steps in all.
 
     Ctrl-C saves everything and returns with `interrupted` set. `workers` processes simulate a robot, and
     0 means this one. Their number does not change the result.
@@ -81,7 +87,7 @@ def train(
     if robot and env:
         raise Refusal("give a robot or --env, not both")
     folder = RunFolder(out)
-    given = {"steps": steps, "seed": seed, "recipe": recipe}
+    given = {"steps": steps, "seed": seed, "algorithm": algorithm, "recipe": recipe}
     overrides = dict(settings or {}) | {key: value for key, value in given.items() if value is not None}
     subject = load_robot(robot) if robot else env
     if resume and (folder.started or not subject):
@@ -167,7 +173,7 @@ class _Run:
         score = play_episodes(
             agent.actor, self._judges, settings.eval_episodes, first_seed, on_step=rollouts.note
         ).summary()
-        values = {"mean_return": score.mean_return, "success_rate": score.success_rate}
+        values = {name: value for name, value in asdict(score).items() if name != "episodes"}
         if bias := true_bias(agent, rollouts.ticks(), self._hold):
             values |= {
                 "predicted_q": bias.predicted,
@@ -227,7 +233,7 @@ def _continued(
         raise Refusal(f"{folder.path} was trained on another robot file: leave ROBOT out, or start a new run")
     # Naming the run's own recipe again must not undo what was set on top of it.
     settings = layered(stored.settings.model_dump() | dict(overrides))
-    for key in FIXED_FOR_THE_RUN:
+    for key in FIXED_FOR_THE_RUN + FIXED_FOR_PPO * settings.algorithm.startswith("ppo"):
         if getattr(settings, key) != getattr(stored.settings, key):
             raise Refusal(
                 f"{key} is {getattr(stored.settings, key)} in {folder.path} and cannot change on --resume"

@@ -2,13 +2,14 @@
 
 from controller.robot import Robot
 from controller.tasks.dock import Dock
+from controller.tasks.fleet import Fleet
 from controller.tasks.own import own_task
 from controller.tasks.reach import Reach
 from controller.tasks.task import Task as Task
 from controller.tasks.track import Track
 from firmware_bridge.errors import Refusal, suggest
 
-TASKS: dict[str, type[Task]] = {"reach": Reach, "track": Track, "dock": Dock}
+TASKS: dict[str, type[Task]] = {"reach": Reach, "track": Track, "dock": Dock, "fleet": Fleet}
 
 
 def make_task(robot: Robot) -> Task:

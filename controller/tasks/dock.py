@@ -40,7 +40,7 @@ class Dock(Task):
     def __init__(self, robot: Robot) -> None:
         super().__init__(robot)
         if not isinstance(self.body, WheeledBase):
-            raise Refusal("the dock task needs a wheeled base: add a [base] table")
+            raise Refusal(f"the {robot.task.name} task needs a wheeled base: add a [base] table")
         if self.settings.min_distance > self.settings.max_distance:
             raise Refusal("task.min_distance must be at most task.max_distance")
         self._twist_of_wheels, self._wheels_of_twist = self.body.twist_of_wheels, self.body.wheels_of_twist
@@ -64,7 +64,7 @@ class Dock(Task):
             "applied.forward_speed": "m/s",
             "applied.turn_rate": "rad/s",
         }
-        limits = self.settings
+        limits, self._size = self.settings, len(self.observations)
         self._magnification = 1 / (
             3 * np.array([limits.tolerance, limits.tolerance, limits.heading_tolerance])
         )
@@ -75,7 +75,7 @@ class Dock(Task):
         ahead, left, turn = seen[..., 0], seen[..., 1], seen[..., 2]
         cos, sin = np.cos(turn), np.sin(turn)
         distance = np.hypot(ahead, left) + self.settings.tolerance
-        observation = np.empty((*turn.shape, len(self.observations)))
+        observation = np.empty((*turn.shape, self._size))
         observation[..., :3] = seen
         observation[..., 3:6] = np.tanh(seen * self._magnification)
         observation[..., 6], observation[..., 7] = cos, sin

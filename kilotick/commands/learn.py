@@ -9,7 +9,7 @@ import typer
 
 import kilotick
 from kilotick.commands import text
-from kilotick.commands.options import ROBOT_HELP, Env, Json, Plant, PolicyArgument, Recipe, Set
+from kilotick.commands.options import ROBOT_HELP, Algorithm, Env, Json, Plant, PolicyArgument, Recipe, Set
 from kilotick.commands.output import progress, reporting, scores
 
 if TYPE_CHECKING:
@@ -27,17 +27,26 @@ def train(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same run.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last snapshot.")] = False,
+    algorithm: Algorithm = None,
     recipe: Recipe = None,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Train a TD3 policy in simulation."""
+    """Train a policy in simulation."""
     from controller.validation import parse_assignments
 
     with reporting(as_json) as report:
         settings = parse_assignments(set_ or [])
         result = train_with_bar(
-            robot, out=out, env=env, steps=steps, seed=seed, resume=resume, recipe=recipe, settings=settings
+            robot,
+            out=out,
+            env=env,
+            steps=steps,
+            seed=seed,
+            resume=resume,
+            algorithm=algorithm,
+            recipe=recipe,
+            settings=settings,
         )
         report(result, text.trained(result))
     raise typer.Exit(INTERRUPTED if result.interrupted else 0)
@@ -89,6 +98,8 @@ def eval_(
             on_progress=lambda done: update(showing + (1 - showing) * done / episodes, f"{done} episodes"),
         )
         line = f"{result.episodes} episodes: {scores(result.mean_return, result.success_rate)}."
+        if result.collision_rate is not None:
+            line += f" {result.collision_rate:.1%} had a collision."
         report(result, f"{line} Wrote {video}." if video else line)
 
 

@@ -25,6 +25,12 @@ Plant = Annotated[
     ),
 ]
 Env = Annotated[str | None, typer.Option(help="A Gymnasium environment: ID, module:ID or FILE.py:CLASS.")]
+Algorithm = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="td3 (the default), sac-td3, ppo-twin, dqn-twin, or plain sac, ppo, dqn."
+    ),
+]
 Recipe = Annotated[
     str | None, typer.Option(metavar="NAME", help="fast (the default), paper, guarded or ddpg.")
 ]

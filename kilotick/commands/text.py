@@ -78,7 +78,7 @@ def described(policy: Policy) -> str:
     description = policy.description
     robot, origin = description.robot, description.provenance
     sizes = (len(description.observations), *description.hidden, len(description.actions))
-    trainer = f"kilotick {origin.get('kilotick')}"
+    trainer = f"kilotick {origin.get('kilotick')} ({origin.get('algorithm')})"
     if "stable_baselines3" in origin:
         trainer = f"Stable-Baselines3 {origin['stable_baselines3']} ({origin.get('algorithm')})"
     lines = [
@@ -102,13 +102,14 @@ def described(policy: Policy) -> str:
     lines += [
         f"  {index:<4}{signal.name:32}{signal.unit}" for index, signal in enumerate(description.observations)
     ]
-    lines += ["", "Output `action`: float32 (batch, m) = centre + action_scale * tanh(z)"]
+    commands = origin.get("commands", [])
+    rule = f"one of {len(commands)} commands" if commands else "centre + action_scale * tanh(z)"
+    lines += ["", f"Output `action`: float32 (batch, m) = {rule}"]
     bounds = zip(description.actions, description.action_low, description.action_high, strict=True)
     for index, (signal, low, high) in enumerate(bounds):
-        scale = description.action_scale[index]
-        lines.append(
-            f"  {index:<4}{signal.name:32}{low:g} to {high:g} {signal.unit}, learnt scale {scale:.4g}"
-        )
+        use = ", ".join(f"{command[index]:.3g}" for command in commands)
+        use = f"in turn {use}" if use else f"learnt scale {description.action_scale[index]:.4g}"
+        lines.append(f"  {index:<4}{signal.name:32}{low:g} to {high:g} {signal.unit}, {use}")
     return "\n".join(lines)
 
 

@@ -2,7 +2,7 @@
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 
 class Match(gymnasium.Env):
@@ -56,3 +56,19 @@ class Poisoned(Constant):
         self.total += 1
         observation, reward, *rest = super().step(action)
         return observation, np.nan if self.total == 500 else reward, *rest
+
+
+class Sort(gymnasium.Env):
+    """One step. The best action is the whole number nearest to the observation."""
+
+    observation_space = Box(2.5, 6.5, (1,))
+    action_space = Discrete(4, start=3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = self.np_random.uniform(2.5, 6.5, 1)
+        return self.seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.seen, -abs(self.seen[0] - action), True, False, {}

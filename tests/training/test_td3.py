@@ -1,10 +1,13 @@
-"""The written-out update, held to autograd and torch's own Adam."""
+"""TD3's and SAC's written-out updates, held to autograd and torch's own Adam."""
 
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Normal, TanhTransform
 from torch.nn import functional
 
+from controller.spaces import Spaces
+from training.agent import LEARNERS
 from training.pace import Alarms, pace_at
 from training.priorities import Priorities
 from training.replay import Logged, Replay
@@ -12,17 +15,26 @@ from training.settings import Settings, layered
 from training.td3 import TD3
 
 OBSERVATIONS, ACTIONS = 5, 3
+SPACES = Spaces.numbered(OBSERVATIONS, -np.ones(ACTIONS), np.ones(ACTIONS))
 
 
 def make(logged=(0, 0.0), **changes):
     small = {"hidden": (16, 12), "batch_size": 32, "last_layer_range": 0.3, "n_step": 1}
     settings = layered(small, changes)
-    learner = TD3(OBSERVATIONS, ACTIONS, settings)
+    learner = LEARNERS[settings.algorithm[:3]](SPACES, settings)
     replay = Replay(learner.columns, 200, 200, 1, settings.gamma)
     random = np.random.default_rng(0)
     seen, following = random.normal(3, 2, (2, 200, OBSERVATIONS))
     over = random.random(200) < 0.2
-    replay.add(seen, random.uniform(-1, 1, (200, ACTIONS)), random.normal(size=200), following, over, over)
+    replay.add(
+        seen,
+        random.uniform(-1, 1, (200, ACTIONS)),
+        random.normal(size=200),
+        following,
+        over,
+        over,
+        random.random(200),
+    )
     replay.logged = Logged(replay.rows[:5].clone(), *logged)
     return learner, replay
 
@@ -51,6 +63,10 @@ def forward(tensors, member, signal, activation):
         {"critic_weight_decay": 0.1, "actor_weight_decay": 0.1, "delay_critic_targets": False},
         {"shared_critic_layers": True, "activation": "relu"},
         {"prioritise_after": 0},
+        {"neighbour_noise": 2.0},
+        {"critic_delay": 2, "policy_delay": 1},
+        {"algorithm": "sac", "smoothing_noise": 0, "policy_delay": 1, "learn_action_scale": False},
+        {"algorithm": "sac-td3", "logged": (10, 3.0), "target_entropy": 0.6, "saturation_penalty": 0.1},
         {"logged": (10, 3.0)},
         {"activation": "silu", "saturation_penalty": 0.1, "hidden": (8, 8, 8)},
         {"critics": 1, "policy_delay": 1, "hidden": (8,)},
@@ -63,17 +79,29 @@ def test_updates_equal_a_plain_autograd_version(changes):
     actor, critics = leaves(learner.actor, True), leaves(learner.critics, True)
     target_actor, target_critics = leaves(learner.actor, False), leaves(learner.critics, False)
     groups = [{"params": actor[:-1], "weight_decay": settings.actor_weight_decay}, {"params": actor[-1:]}]
-    actor_adam = torch.optim.Adam(groups[: 1 + settings.learn_action_scale], settings.actor_lr)
+    actor_adam = torch.optim.Adam(groups, settings.actor_lr)
     critic_adam = torch.optim.Adam(
         critics[:-1], settings.critic_lr, weight_decay=settings.critic_weight_decay
     )
-    twin = torch.Generator()
+    twin, soft = torch.Generator(), settings.algorithm != "td3"
+    target_actor = actor if soft else target_actor
 
     def q(tensors, s, a):
         both = torch.cat([s, a], 1)
         return torch.stack(
             [forward(tied(tensors), k, both, settings.activation)[:, 0] for k in range(settings.critics)]
         )
+
+    def act(tensors, s):
+        """Return the output before tanh, the action, and SAC's log density of that."""
+        z, scale = forward(tensors, 0, s, settings.activation), tensors[-1][:ACTIONS]
+        scale = scale if settings.learn_action_scale else scale.detach()
+        if not soft:
+            return z, scale * z.tanh(), torch.zeros(len(s))
+        mean, deviation = z[:, :ACTIONS], z[:, ACTIONS:].exp()
+        drawn = mean + deviation * torch.randn(ACTIONS, len(s), generator=twin).T
+        stretch = TanhTransform().log_abs_det_jacobian(drawn, drawn.tanh()) + scale.log()
+        return mean, scale * drawn.tanh(), (Normal(mean, deviation).log_prob(drawn) - stretch).sum(1)
 
     def tied(tensors):
         if not settings.shared_critic_layers:
@@ -82,36 +110,38 @@ def test_updates_equal_a_plain_autograd_version(changes):
 
     def follow(targets, onlines):
         for target, online in zip(targets, onlines, strict=True):
-            target.copy_(settings.tau * online.detach() + (1 - settings.tau) * target)
+            target.detach().copy_(settings.tau * online.detach() + (1 - settings.tau) * target.detach())
 
     for count in range(1, 7):
         twin.set_state(learner.generator.get_state())
         correction = None if settings.prioritise_after is None else 0.4
         weights = replay.sample(batch := torch.zeros_like(learner.batch), twin, correction)
-        noise = torch.zeros(ACTIONS, len(batch)).normal_(0, settings.smoothing_noise, generator=twin).T
-        s, a, s_next = (
-            batch[:, columns.observation],
-            batch[:, columns.action],
-            batch[:, columns.next_observation],
+        s, a, s_next, bustle = (
+            batch[:, part]
+            for part in (columns.observation, columns.action, columns.next_observation, columns.next_action)
         )
-        a_next = target_actor[-1] * forward(target_actor, 0, s_next, settings.activation).tanh()
-        a_next = (a_next + noise.clamp(-0.5, 0.5)).clamp(-1, 1)
-        y = batch[:, columns.reward] + batch[:, columns.discount] * q(target_critics, s_next, a_next).amin(0)
-        critic_adam.zero_grad()
-        ((q(critics, s, a) - y).square() * (1 if weights is None else weights)).mean(1).sum().backward()
-        critic_adam.step()
+        temperature = actor[-1][-1].exp().item()
+        if (count - 1) % settings.critic_delay == 0:
+            noise = torch.zeros(ACTIONS, len(batch)).normal_(0, settings.smoothing_noise, generator=twin).T
+            _, a_next, density = act(target_actor, s_next)
+            a_next = (a_next + noise.clamp(-0.5, 0.5) * (1 + settings.neighbour_noise * bustle)).clamp(-1, 1)
+            value = q(target_critics, s_next, a_next).amin(0) - temperature * density
+            y = (batch[:, columns.reward] + batch[:, columns.discount] * value).detach()
+            critic_adam.zero_grad()
+            ((q(critics, s, a) - y).square() * (1 if weights is None else weights)).mean(1).sum().backward()
+            critic_adam.step()
         if count % settings.policy_delay == 0:
-            z = forward(actor, 0, s, settings.activation)
             actor_adam.zero_grad()
-            chosen, (_, logged, anchor) = actor[-1] * z.tanh(), replay.logged
-            value = q(critics, s, chosen)[0]
-            pull = (
-                anchor * value.abs().mean().detach() * (chosen - a)[:logged].square().mean() if logged else 0
-            )
-            (pull - value.mean() + settings.saturation_penalty * z.square().mean()).backward()
+            (z, chosen, density), (_, logged, anchor) = act(actor, s), replay.logged
+            value = q(critics, s, chosen).amin(0) if soft else q(critics, s, chosen)[0]
+            loss = (temperature * density - value).mean() + settings.saturation_penalty * z.square().mean()
+            if logged:
+                loss += anchor * value.abs().mean().detach() * (chosen - a)[:logged].square().mean()
+            if soft:
+                loss -= actor[-1][-1] * (density.detach().mean() + ACTIONS * settings.target_entropy)
+            loss.backward()
             actor_adam.step()
-            with torch.no_grad():
-                actor[-1].clamp_(0.01, 1)
+            actor[-1].detach()[:ACTIONS].clamp_(0.01, 1)
             follow(target_actor, actor)
         if count % settings.policy_delay == 0 or not settings.delay_critic_targets:
             follow(target_critics, critics)
@@ -126,7 +156,7 @@ def test_updates_equal_a_plain_autograd_version(changes):
 
 
 def test_critics_start_apart_and_last_layers_start_small():
-    learner = TD3(OBSERVATIONS, ACTIONS, Settings())
+    learner = TD3(SPACES, Settings())
     assert all(not torch.equal(layer[0], layer[1]) for layer in learner.critics.layers)
     assert all(2e-3 < network.layers[-1].abs().max() <= 3e-3 for network in (learner.actor, learner.critics))
     assert learner.scale.tolist() == [1.0] * ACTIONS
@@ -160,7 +190,7 @@ def test_n_step_rows_stop_at_the_end_of_an_episode():
 def test_an_update_keeps_to_its_device():
     """Tensors on the meta device hold no data, and refuse NumPy and processor tensors as a GPU's do."""
     learner, replay = make(critic_weight_decay=0.1, shared_critic_layers=True)
-    learner = TD3(OBSERVATIONS, ACTIONS, learner.settings.model_copy(update={"device": "meta"}))
+    learner = TD3(SPACES, learner.settings.model_copy(update={"device": "meta"}))
     for _ in range(2):
         update(learner, replay)
     assert learner.actor_updates == 1 and learner.errors.is_meta

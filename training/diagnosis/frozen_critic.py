@@ -31,7 +31,7 @@ def freeze_critic(agent: Agent) -> FrozenCritic:
 
     before, pace = loss(), agent.pace._replace(actor_lr=agent.settings.actor_lr)
     for _ in range(UPDATES):
-        agent.learner.update_actor_alone(agent.replay, pace)
+        agent.td3.update_actor_alone(agent.replay, pace)
     tried = random.uniform(spaces.low, spaces.high, (CANDIDATES, STATES, len(spaces.low)))
     values = np.array([agent.values(states, actions)[0] for actions in tried])
     after, search = loss(), float(-values.max(0).mean())

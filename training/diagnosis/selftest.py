@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from firmware_bridge.errors import Refusal
 from training.agent import Agent, learning_mode
 from training.board import Curves, read_curves
 from training.diagnosis import known_answers
 from training.diagnosis.symptoms import LARGEST_LAST_LAYER, hidden_layer_distance
 from training.run_folder import RunFolder
+from training.settings import layered
 from training.trainer import train
 
 GAMMA = 0.9
@@ -48,6 +50,8 @@ class SelfTest:
 
 def selftest(settings: Mapping[str, Any] | None = None) -> SelfTest:
     """Train on two tiny problems through the whole of `train`. `settings` go on top of the test's own."""
+    if layered(settings or {}).algorithm != "td3":
+        raise Refusal("the known answers are TD3's: leave algorithm out")
     one_step, curves = _trained("OneStep", 3000, settings or {})
     endless, _ = _trained("Endless", 1500, settings or {})
     actions = np.linspace(one_step.spaces.low, one_step.spaces.high, 61)
@@ -103,7 +107,7 @@ def _trained(env: str, steps: int, settings: Mapping[str, Any]) -> tuple[Agent, 
 
 def _distance_from_minimum(agent: Agent) -> float:
     """Make each target critic a known constant, and see which one an update believes."""
-    learner, errors = agent.learner, []
+    learner, errors = agent.td3, []
     last_layer = learner.target_critics.layers[-1]
     for lowest in range(len(last_layer)):
         last_layer.zero_()

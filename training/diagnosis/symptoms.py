@@ -1,7 +1,7 @@
 """What can go wrong in a run, how its curves show it, and the settings that treat it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -54,7 +54,12 @@ class Examination:
     def findings(self) -> list[Finding]:
         """Causes come before the symptoms that they may explain."""
         checks = (self._start, self._critics, self._actor, self._optimism, self._cliff, self._slowness)
-        return [finding for check in checks for finding in check()]
+        ignored = self._agent.learner.ignored
+        return [
+            replace(finding, set=[word for word in finding.set if word.partition("=")[0] not in ignored])
+            for check in checks
+            for finding in check()
+        ]
 
     def _part(self, tag: str, start: float = 0, stop: float = 1) -> Array:
         steps, values = self._curves.get(tag, (np.zeros(0), np.zeros(0)))

@@ -82,7 +82,7 @@ def finetune(
     described, (old, _) = trained_robot(source, robot), source.load("best")
     given = {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None}
     overrides = dict(settings or {}) | given
-    continued(old.settings, described, share == 1, overrides)  # Refuses before any work is done.
+    continued(old.td3.settings, described, share == 1, overrides)  # Refuses before any work is done.
     opened = logs_of(source, [logs] if isinstance(logs, str | Path) else logs, described)
     out.parent.mkdir(parents=True, exist_ok=True)
     # Until the gate has spoken, nothing stands where it could be taken for the result.

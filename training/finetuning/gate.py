@@ -70,9 +70,10 @@ def judge(
 def logged_value(agent: Agent, steps: Transitions, gamma: float) -> float:
     """Fitted Q evaluation: with the policy frozen, its critics learn on nothing but the held-out steps."""
     judge = agent.heir(
-        agent.settings.model_copy(update={"delay_critic_targets": False, "gamma": gamma}), agent.spaces
+        agent.settings.model_copy(update={"delay_critic_targets": False, "critic_delay": 1, "gamma": gamma}),
+        agent.spaces,
     )
-    judge.learner.target_actor.parameters.copy_(judge.learner.actor.parameters)
+    judge.td3.aim_at_policy()
     judge.keep(steps, 1)
     frozen = judge.pace._replace(policy_delay=2**62, smoothing_noise=0, tau=FITTING_TAU)
     for update in range(FITTING_UPDATES):

@@ -18,7 +18,7 @@ DELAY_MARGIN = 1.25
 GAINS = (0.7, 0.55, 0.42, 0.32, 1.4)
 GOOD_ENOUGH = 0.95
 SECONDS_A_GAIN = 200
-INHERITED = ("recipe", "hidden", "activation", "critics", "shared_critic_layers")
+INHERITED = ("algorithm", "recipe", "hidden", "activation", "critics", "shared_critic_layers")
 
 
 def continued(old: Settings, fitted: Robot, offline: bool, overrides: Mapping[str, Any]) -> Settings:
@@ -58,11 +58,12 @@ def retune(agent: Agent, fitted: Robot, pool: Pool) -> float:
     Inside tanh this calms the policy near its goal and leaves its top speed. A late or lively plant
     needs mostly that, and gradient steps take minutes to find it.
     """
-    learner, first_seed = agent.learner, episode_seed(SELECTION, agent.settings.seed, 2**29)
-    trained = learner.actor.layers[-1].clone()
+    learner, first_seed = agent.td3, episode_seed(SELECTION, agent.settings.seed, 2**29)
+    means = slice(len(learner.scale))
+    trained = (last := learner.actor.layers[-1][:, means]).clone()
 
     def merit(gain: float) -> tuple[float, float]:
-        learner.actor.layers[-1].copy_(gain * trained)
+        last.copy_(gain * trained)
         score = play_episodes(agent.actor, pool, episodes_in(SECONDS_A_GAIN, fitted), first_seed).summary()
         return score.success_rate or 0, score.mean_return
 
@@ -71,6 +72,7 @@ def retune(agent: Agent, fitted: Robot, pool: Pool) -> float:
     if merits[1.0][0] < GOOD_ENOUGH:
         merits |= {gain: merit(gain) for gain in GAINS}
     best = max(merits, key=merits.__getitem__)
-    learner.actor.layers[-1].copy_(best * trained)
-    learner.target_actor.layers[-1].mul_(best)
+    # The target goes first, since SAC's is the actor itself.
+    learner.target_actor.layers[-1][:, means].mul_(best)
+    last.copy_(best * trained)
     return best

@@ -12,11 +12,14 @@ RETURN = "eval/mean_return"
 TITLES = {
     "final_return": "final return",
     "success": "success",
+    "collisions": "collisions",
     "disturbed_return": "disturbed return",
     "disturbed_success": "disturbed success",
     "steps_to_threshold": "steps to threshold",
     "area": "area under curve",
     "early_spread": "early spread",
+    "best_return": "best return",
+    "largest_fall": "largest fall",
     "true_bias": "true bias",
     "true_bias_share": "true bias share",
     "processor_seconds": "processor seconds",
@@ -24,6 +27,7 @@ TITLES = {
 WORST = {
     "final_return": -math.inf,
     "success": 0.0,
+    "collisions": 1.0,
     "disturbed_return": -math.inf,
     "disturbed_success": 0.0,
     "steps_to_threshold": math.inf,
@@ -49,10 +53,13 @@ def measure(result: CellResult, threshold: float | None) -> dict[str, float]:
     found: dict[str, float | None] = {"processor_seconds": result.processor_seconds}
     if score := result.score:
         found |= {"final_return": score.mean_return, "success": score.success_rate}
+        found["collisions"] = score.collision_rate
     if score := result.disturbed:
         found |= {"disturbed_return": score.mean_return, "disturbed_success": score.success_rate}
     if curve := result.curves.get(RETURN):
         found |= {"area": _mean_height(curve), "early_spread": _early_spread(curve)}
+        best = np.maximum.accumulate(values := np.transpose(curve)[1])
+        found |= {"best_return": float(best[-1]), "largest_fall": float((best - values).max())}
         found["steps_to_threshold"] = None if threshold is None else _steps_to(threshold, curve)
     for name in ("true_bias", "true_bias_share"):
         if curve := result.curves.get(f"eval/{name}"):
