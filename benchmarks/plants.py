@@ -29,16 +29,19 @@ EXPLORE = 0.1
 
 @dataclass(frozen=True)
 class Case:
-    preset: str
+    preset: str | kilotick.Robot
     plant: dict[str, Any]
     pose_feed: bool = False
     """Whether its logs are recorded with one. Success is always scored without."""
+    patient: bool = True
 
     @property
     def robot(self) -> kilotick.Robot:
         """What the host believes. It holds nothing of `plant`."""
         robot = kilotick.load_robot(self.preset)
-        return changed(robot, "the benchmark", safety=robot.safety.model_dump() | SLUGGISH)
+        return changed(
+            robot, "the benchmark", safety=robot.safety.model_dump() | (SLUGGISH if self.patient else {})
+        )
 
     @contextmanager
     def rig(self, seed: int, believed: kilotick.Robot | None = None) -> Iterator[VirtualRig]:

@@ -1,6 +1,7 @@
 """Policies for benchmarks."""
 
 import tempfile
+from functools import cache
 
 import onnx
 
@@ -8,6 +9,7 @@ import kilotick
 from controller.robot_file import changed
 
 
+@cache
 def briefly_trained() -> kilotick.Policy:
     """The arm's default network. What it has learnt does not change how long it takes."""
     with tempfile.TemporaryDirectory() as run:

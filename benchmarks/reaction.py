@@ -8,6 +8,7 @@ import os
 import select
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -17,6 +18,8 @@ import onnxruntime
 import rustypot
 
 import kilotick
+from benchmarks.figures import Figure
+from benchmarks.policies import briefly_trained, retimed
 from controller.process import Child
 from controller.realtime import LOOP_PRIORITY, enter_realtime, pin, raise_priority
 from controller.tasks import make_task
@@ -152,10 +155,16 @@ def reactions(name: str, policy: kilotick.Policy, seconds: float) -> list[float]
         return far_end.receive()[10:]
 
 
-def measure(policy: kilotick.Policy, seconds: float) -> dict[str, tuple[float, float]]:
-    """Return each contender's median and 99th percentile in microseconds. They take turns."""
-    samples = {name: [] for name in ("kilotick", "rustypot", "dynamixel-sdk", "terminal alone")}
-    for _ in range(ROUNDS):
-        for name, timings in samples.items():
-            timings += reactions(name, policy, seconds)
-    return {name: tuple(np.quantile(timings, [0.5, 0.99])) for name, timings in samples.items()}
+def measure() -> Iterator[Figure]:
+    """The contenders take turns. The terminal's own median is taken off each figure."""
+    for rate, seconds, aim in ((1000, 1.5, 2), (50, 4, 3)):
+        policy = retimed(briefly_trained(), rate)
+        samples = {name: [] for name in ("kilotick", "rustypot", "dynamixel-sdk", "terminal alone")}
+        for _ in range(ROUNDS):
+            for name, timings in samples.items():
+                timings += reactions(name, policy, seconds)
+        floor = np.median(samples.pop("terminal alone"))
+        for label, quantile in (("median", 0.5), ("p99", 0.99)):
+            spent = {name: np.quantile(timings, quantile) - floor for name, timings in samples.items()}
+            ours, faster = spent.pop("kilotick"), min(spent, key=spent.get)
+            yield Figure(f"Reaction at {rate} Hz, {label}", "µs", ours, f"`{faster}`", spent[faster], aim)

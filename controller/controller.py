@@ -165,7 +165,9 @@ class Controller:
                 "a fleet's base must see the others before it moves: "
                 "make a Controller with pose=, and call set_pose before start"
             )
-        self._tell("start")
+        with self._sending:
+            self._tell("start")
+            self._outbox.flush(time.monotonic_ns())
         answer = self._answer()
         if not isinstance(answer, dict):
             # The loop died while arming, and this is the guardian's summary.

@@ -14,19 +14,29 @@ PLAIN: Mapping[str, Changes] = {
 }
 EVERYWHERE: Mapping[str, Changes] = {
     "sac": {"smoothing_noise": 0.1, "smoothing_clip": 0.25},
-    "ppo": {"random_steps": 0, "exploration_noise": 0.5, "hidden": (64, 64), "envs": 8, "critic_lr": 3e-3},
-    "dqn": {"updates_per_step": 0.5},
+    "ppo": {"random_steps": 0, "exploration_noise": 0.5},
+}
+ON_GYMNASIUM: Mapping[str, Changes] = {
+    "ppo": {
+        **{"envs": 8, "hidden": (64, 64), "batch_size": 128, "rollout_steps": 1024},
+        **{"gamma": 0.95, "actor_lr": 3e-3, "critic_lr": 1e-2, "steps": 100_000, "lr_decay_steps": 100_000},
+    },
+    "dqn": {
+        **{"envs": 8, "hidden": (64, 64), "batch_size": 128, "updates_per_step": 0.25},
+        **{"gamma": 0.99, "n_step": 8, "tau": 0.02},
+    },
 }
 ON_A_ROBOT: Mapping[str, Changes] = {
     "ppo": {
-        "envs": 60,
+        "envs": 40,
         "hidden": (64, 64, 64),
-        "steps": 1_200_000,
-        "lr_decay_steps": 1_200_000,
-        "eval_every": 100_000,
+        "steps": 240_000,
+        "lr_decay_steps": 240_000,
+        "eval_every": 40_000,
         "actor_lr": 1e-3,
+        "critic_lr": 3e-3,
     },
-    "dqn": {"steps": 300_000, "lr_decay_steps": 300_000, "critic_lr": 2e-3},
+    "dqn": {"steps": 160_000, "lr_decay_steps": 160_000, "critic_lr": 2e-3},
 }
 BASE_COMMANDS = [
     (0, 0),
@@ -38,7 +48,12 @@ BASE_COMMANDS = [
 
 def algorithm_defaults(algorithm: str, robot: Robot | None) -> dict[str, Any]:
     family = algorithm.partition("-")[0]
-    values = {**EVERYWHERE.get(family, {}), **(ON_A_ROBOT.get(family, {}) if robot else {})}
+    values = {**EVERYWHERE.get(family, {}), **(ON_A_ROBOT if robot else ON_GYMNASIUM).get(family, {})}
+    if robot and robot.task.name == "fleet":
+        # The task knows how many bases there are, and how long they take to learn.
+        values = {
+            key: value for key, value in values.items() if key not in ("envs", "steps", "lr_decay_steps")
+        }
     if family == "dqn" and robot and robot.task.name in ("dock", "fleet"):
         values["commands"] = BASE_COMMANDS
     return values | dict(PLAIN.get(algorithm, {}))

@@ -118,7 +118,7 @@ def test_ppo_equals_a_plain_autograd_version(critics):
     ("algorithm", "steps", "changes"),
     [
         ("sac-td3", 2400, {"actor_lr": 3e-3, "critic_lr": 5e-3, "random_steps": 200}),
-        ("ppo-twin", 6000, {"rollout_steps": 256}),
+        ("ppo-twin", 6000, {"rollout_steps": 256, "actor_lr": 1e-3}),
     ],
 )
 def test_the_exported_mean_finds_the_known_best_action(tmp_path, algorithm, steps, changes):
