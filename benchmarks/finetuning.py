@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--only", required=True)
     parser.add_argument("--ways", default="original,both")
     parser.add_argument("--seeds", default="0,1,2")
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=295)
     parser.add_argument("--episodes", type=int, default=40)
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

@@ -34,6 +34,7 @@ def write(path: Path, robot_name: str, hours: float) -> None:
     # An excitation leaves these columns empty, where a policy leaves values that hardly compress.
     for name in ("observation", "action", "inference_us", "compute_us", "bus_us", "lateness_us"):
         rows[name] = random.random(rows[name].shape)
+    rows["acting"], rows["ending"] = 1, 0
     header = run.header | {"robot": changed(robot, "--robot", rate_hz=RATE_HZ).model_dump(mode="json")}
     with path.open("xb") as file, tempfile.TemporaryFile("w+") as index:
         writer = LogWriter(file, rows.dtype, RATE_HZ, header, index)

@@ -6,6 +6,7 @@ from functools import cache
 import onnx
 
 import kilotick
+from controller.rewire import rewired
 from controller.robot_file import changed
 
 
@@ -23,3 +24,7 @@ def retimed(policy: kilotick.Policy, rate_hz: float) -> kilotick.Policy:
     model = onnx.load_from_string(policy.content)
     model.metadata_props[0].value = policy.description.model_copy(update={"robot": robot}).model_dump_json()
     return kilotick.Policy(model.SerializeToString())
+
+
+def on_bus(robot: kilotick.Robot, protocol: str | None) -> kilotick.Robot:
+    return robot if protocol in (None, robot.buses[0].protocol) else rewired(robot, protocol)

@@ -1,6 +1,6 @@
 """A long run of a trained policy on emulated motors, beside cyclictest: false stops, gaps, memory and rows.
 
-python -m benchmarks.soak POLICY --rate 50 --seconds 1800 [--busy]
+python -m benchmarks.soak POLICY --rate 50 --seconds 1800 [--busy] [--bus native]
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import kilotick
-from benchmarks.policies import retimed
+from benchmarks.policies import on_bus, retimed
 from sim.hil.soak import SoakWatch, busy_cores
 
 
@@ -40,8 +40,8 @@ def cyclictest(rate_hz: float) -> Iterator[dict]:
             figures["cyclictest_max_us"] = int(worst[1])
 
 
-def soak(policy: kilotick.Policy, seconds: float, busy: bool) -> dict:
-    robot, watch = policy.description.robot, SoakWatch(seconds)
+def soak(policy: kilotick.Policy, seconds: float, busy: bool, bus: str | None) -> dict:
+    robot, watch = on_bus(policy.description.robot, bus), SoakWatch(seconds)
     with tempfile.TemporaryDirectory() as folder, kilotick.Emulator(robot) as emulator:
         file = Path(folder) / "log"
         controller = kilotick.Controller(
@@ -69,10 +69,16 @@ if __name__ == "__main__":
     parser.add_argument("--rate", type=float, default=50)
     parser.add_argument("--seconds", type=float, default=1800)
     parser.add_argument("--busy", action="store_true", help="keep every core busy meanwhile")
+    parser.add_argument("--bus")
     options = parser.parse_args()
     print(
         json.dumps(
-            soak(retimed(kilotick.Policy(options.policy), options.rate), options.seconds, options.busy),
+            soak(
+                retimed(kilotick.Policy(options.policy), options.rate),
+                options.seconds,
+                options.busy,
+                options.bus,
+            ),
             indent=2,
         )
     )

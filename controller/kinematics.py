@@ -54,9 +54,14 @@ class Chain:
         turning[-1, slot] = offset
         self._turning = turning.reshape(len(turning), -1)
         self._sliding = sliding.reshape(len(sliding), -1) if sliding.any() else None
-        self._nudges = NUDGE * np.eye(len(driven) + 1, len(driven), -1)
         self._shape = (slots, 4, 4)
         self._halvings = range(slots.bit_length() - 1)
+        self._leaders = np.array(
+            [[drive.leader == name for drive in moving.values()] for name in driven], float
+        )
+        at_zero, nudged = (self._transforms(np.full(len(driven), step))[: len(moving)] for step in (0, NUDGE))
+        changes = (np.linalg.solve(at_zero, nudged - at_zero) / NUDGE).swapaxes(-1, -2)
+        self._nudged_turns, self._nudged_shifts = changes[:, :3, :3], changes[:, 3:, :3]
 
     def tool(self, position: Array) -> Array:
         """Return the tool's position in the root frame: (..., joints) gives (..., 3)."""
@@ -67,15 +72,19 @@ class Chain:
 
     def points(self, position: Array) -> Array:
         """Return where each moving joint is, and last the tool: (..., points, 3)."""
-        frames = self._transforms(position)[..., : self._length, :, :]
-        for index in range(1, self._length):
-            frames[..., index, :, :] = frames[..., index - 1, :, :] @ frames[..., index, :, :]
-        return frames[..., :3, 3]
+        return _chained(self._transforms(position)[..., : self._length, :, :])[..., :3, 3]
 
     def slopes(self, position: Array) -> Array:
-        """Return how far the tool moves for each unit of each joint: (..., joints, 3)."""
-        tools = self.tool(position[..., None, :] + self._nudges)
-        return (tools[..., 1:, :] - tools[..., :1, :]) / NUDGE
+        """Return how far the tool moves for each unit of each joint: (..., joints, 3).
+
+        Each joint's frame is nudged on its own, and carries the tool as it lies in that frame.
+        """
+        frames = _chained(self._transforms(position)[..., : self._length, :, :])
+        turns, origins = frames[..., :-1, :3, :3], frames[..., :-1, :3, 3]
+        levers = (frames[..., -1:, :3, 3] - origins)[..., None, :] @ turns
+        moves = (levers @ self._nudged_turns + self._nudged_shifts) @ turns.swapaxes(-1, -2)
+        slopes: Array = self._leaders @ moves[..., 0, :]
+        return slopes
 
     def solve(self, goal: Array, start: Array, lower: Array, upper: Array) -> Array:
         """Return the pose near `start` that brings the tool closest to `goal`, by damped least squares."""
@@ -91,6 +100,13 @@ class Chain:
         if self._sliding is not None:
             flat += position @ self._sliding
         return flat.reshape(position.shape[:-1] + self._shape)
+
+
+def _chained(frames: Array) -> Array:
+    """Turn each joint's transform into its frame in the root's, in place."""
+    for index in range(1, frames.shape[-3]):
+        frames[..., index, :, :] = frames[..., index - 1, :, :] @ frames[..., index, :, :]
+    return frames
 
 
 def joint_steps(slopes: Array, moves: Array, damping: Array | float) -> Array:

@@ -57,7 +57,8 @@ class Actor:
             return observations
         scores = self._scores(observations, len(self.commands))
         best, second = scores.topk(2).values.T
-        return observations[(best - second > TIE * scores.abs().amax(-1).clamp(min=1)).numpy()]
+        clear: Array = observations[(best - second > TIE * scores.abs().amax(-1).clamp(min=1)).numpy()]
+        return clear
 
     def _scores(self, observation: Array, commands: int) -> Tensor:
-        return self.output(observation).unflatten(-1, (-1, commands)).amin(-2)
+        return torch.unflatten(self.output(observation), -1, (-1, commands)).amin(-2)

@@ -57,7 +57,7 @@ class RobotBatch:
         self._command_steps = np.array([joint.model.command_step(joint.mode) for joint in robot.joints])
         self.state = task.body.first_state(self.plant.position.copy())
         self.guard = Guard(robot, task.body, self.state)
-        self.goal = np.zeros((count, len(task.goals)))
+        self.goal: Array = np.zeros((count, len(task.goals)))
         self._true_goal = self.goal.copy()
         self._ticks = np.zeros(count, dtype=int)
         self._courses: Array | None = None

@@ -41,7 +41,9 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         return observation.astype(np.float32), {"is_success": False, "goal": self.batch.goal[0].copy()}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, _ = self.batch.step(np.asarray(action, dtype=float)[None])
+        observation, reward, terminated, truncated, *_ = self.batch.step(
+            np.asarray(action, dtype=float)[None]
+        )
         info = {"is_success": self.batch.succeeded(0)}
         return (
             observation[0].astype(np.float32),

@@ -37,6 +37,10 @@ def _echo(bench: Bench, joint: int) -> None:
     bench.wire_of(joint)[0].echoes = True
 
 
+def _usb_adapter(bench: Bench, joint: int) -> None:
+    bench.wire_of(joint)[0].adapter_delay_s = 0.001
+
+
 def _slow_adapter(bench: Bench, joint: int) -> None:
     bench.wire_of(joint)[0].adapter_delay_s = 0.016
 
@@ -88,6 +92,7 @@ FAULTS: dict[str, Callable[[Bench, int], None]] = {
     "sparse-loss": _lose_frames,
     "corruption": _corrupt_replies,
     "echo": _echo,
+    "usb-adapter": _usb_adapter,
     "slow-adapter": _slow_adapter,
     "replies-lost": _lose_replies,
     "commands-lost": _lose_commands,

@@ -80,7 +80,9 @@ class World:
         self._call(bullet.changeDynamics, self.body, -1, linearDamping=0, angularDamping=0)
         if robot.base:
             self._stand_on_floor()
-        self._start = (host or self)._start = self._call(bullet.saveState)
+        self._start: int = self._call(bullet.saveState)
+        if host:
+            host._start = self._start
 
     def reset(
         self,

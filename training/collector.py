@@ -23,6 +23,7 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 def training_pool(subject: Robot | str, settings: Settings, workers: int | None = None) -> Pool:
     if isinstance(subject, str):
         return Pool(partial(GymBatch, subject), settings.envs, workers=0)
+    subject = settings.simulated(subject)
     if settings.envs % (size := fleet_size(subject)):
         raise Refusal(f"envs is {settings.envs}, and this fleet needs a multiple of {size}")
     make_batch = partial(

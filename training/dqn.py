@@ -52,7 +52,8 @@ class DQN(Learner):
         first, *middle, last = (layer.cpu() for layer in self.critics.layers)
         layers = [(first[..., 1:].flatten(0, 1), first[..., 0].flatten())]
         for layer in (*middle, self._parts(last)[1]):
-            layers.append((torch.block_diag(*layer[..., 1:]), layer[..., 0].flatten()))
+            blocks = torch.einsum("mn,moi->moni", torch.eye(len(layer)), layer[..., 1:])
+            layers.append((blocks.flatten(2).flatten(0, 1), layer[..., 0].flatten()))
         commands = torch.tensor(self.spaces.centre + self.spaces.half_range * self._commands).float()
         return replace(super().policy(replay), layers=layers, commands=commands)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from controller.robot import Robot
-from controller.tasks import make_task
+from controller.tasks import TASKS, make_task
 from controller.validation import AnyCase, NonNegative, Positive, Table, validate
 from export.actor import Activation
 from training.algorithms import algorithm_defaults
@@ -18,6 +18,7 @@ Recipe = Literal["fast", "paper", "guarded", "ddpg"]
 Algorithm = Literal["td3", "sac-td3", "sac", "ppo-twin", "ppo", "dqn-twin", "dqn"]
 Command = tuple[Annotated[float, Field(ge=-1, le=1)], ...]
 
+FAST_HZ, SIMULATION_HZ = 100, 50
 ROBOT_DEFAULTS: Mapping[str, Any] = {
     "envs": 20,
     "updates_per_step": 0.5,
@@ -83,6 +84,7 @@ class Settings(Table):
     n_step: int = Field(3, gt=0, le=64)
     decision_seconds: Annotated[Positive | None, OrNone] = None
     episode_seconds: Annotated[Positive | None, OrNone] = None
+    simulation_hz: Annotated[Annotated[float, Field(ge=2)] | None, OrNone] = None
 
     hidden: tuple[Annotated[int, Field(gt=0, le=4096)], ...] = Field((128, 128), min_length=1, max_length=8)
     activation: Annotated[Activation, AnyCase] = "silu"
@@ -135,6 +137,10 @@ class Settings(Table):
         """Return the ticks that one step lasts."""
         return max(1, round((self.decision_seconds or 0) * robot.rate_hz)) if robot else 1
 
+    def simulated(self, robot: Robot) -> Robot:
+        """Return the robot at the rate at which training ticks it."""
+        return robot.model_copy(update={"rate_hz": min(self.simulation_hz or robot.rate_hz, robot.rate_hz)})
+
 
 def resolve_settings(subject: Robot | str, overrides: Mapping[str, Any]) -> Settings:
     """Later wins: the defaults, the task's, the algorithm's, the robot file's, then `overrides`."""
@@ -144,6 +150,9 @@ def resolve_settings(subject: Robot | str, overrides: Mapping[str, Any]) -> Sett
     if isinstance(subject, str):
         return layered(algorithm_defaults(algorithm, None), *layers)
     defaults = {**ROBOT_DEFAULTS, **make_task(subject).training, **algorithm_defaults(algorithm, subject)}
+    if subject.rate_hz > FAST_HZ and subject.task.name in TASKS and not subject.in_mode("torque").any():
+        # These tasks' actions are speeds, which mean the same at any rate.
+        defaults["simulation_hz"] = SIMULATION_HZ
     return layered(defaults, *layers)
 
 

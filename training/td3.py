@@ -154,7 +154,10 @@ class TD3(Learner):
         self._first_q = wired([layer[:1] for layer in self.critics.layers], rows[now : columns.action.stop])
         self._next_policy = wired(self.target_actor.layers, rows[following : columns.next_observation.stop])
         self._next_q = wired(self.target_critics.layers, rows[following:])
-        self.bounded, self._action_slope = rows.new_zeros(2, *self._action.shape)
+        self.bounded, self._action_slope = (
+            rows.new_zeros(self._action.shape),
+            rows.new_zeros(self._action.shape),
+        )
         self.target = rows.new_zeros(self._reward.shape)
         self.errors, self.actor_q = torch.zeros_like(self._q.output), torch.zeros_like(self._first_q.output)
         self._action_inputs = slice(columns.action.start - now, None)

@@ -42,6 +42,7 @@ FIXED_FOR_THE_RUN = (
     "gamma",
     "decision_seconds",
     "episode_seconds",
+    "simulation_hz",
     "random_steps",
     "updates_per_step",
     "eval_episodes",
@@ -104,7 +105,8 @@ def train(
         stop = Event()
         stack.enter_context(on_signals(stop.set))
         pool = stack.enter_context(training_pool(subject, resolved, workers))
-        judges = stack.enter_context(evaluation_pool(subject, resolved.eval_episodes, workers))
+        judged = subject if isinstance(subject, str) else resolved.simulated(subject)
+        judges = stack.enter_context(evaluation_pool(judged, resolved.eval_episodes, workers))
         stack.enter_context(learning_mode())
         return stack.enter_context(closing(_Run(folder, subject, resolved, pool, judges))).finish(
             stop, on_progress
@@ -124,7 +126,7 @@ class _Run:
         self.agent, state = folder.load("last", settings) if folder.started else (Agent(spaces, settings), {})
         self._collector = Collector(pool, self.agent, state.get("collector"))
         self._best = Evaluation(**state["best"]) if state.get("best") else None
-        self._hold = settings.hold(description.robot)
+        self._hold = settings.hold(description.robot and settings.simulated(description.robot))
         folder.describe(description)
         self._board = Board(folder.path, self.agent.steps)
         self._reported = time.monotonic(), self.agent.learner.actor_updates

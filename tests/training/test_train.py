@@ -11,7 +11,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import kilotick
-from tests.support import command, kilotick_json
+from tests.support import command, kilotick_json, preset
 from tests.training.envs import Match
 from training.board import read_curves
 from training.run_folder import RunFolder
@@ -162,3 +162,15 @@ def test_no_code_is_loaded_on_a_files_word(run, tmp_path):
 def test_bad_requests_are_refused(tmp_path, options, cause):
     with pytest.raises(kilotick.Refusal, match=cause):
         kilotick.train(out=tmp_path / "run", **options)
+
+
+def test_a_fast_robot_trains_as_a_slow_one_does_and_keeps_its_own_rate(tmp_path):
+    settings = {"envs": 2, "random_steps": 20, "hidden": 8, "batch_size": 8, "eval_episodes": 1}
+    policies = []
+    for rate in (50, 1000):
+        kilotick.train(
+            preset("arm", rate_hz=rate), out=tmp_path / str(rate), steps=60, settings=settings, workers=0
+        )
+        policies.append(kilotick.load_run(tmp_path / str(rate)))
+    slow, fast = (policy.description for policy in policies)
+    assert fast.robot.rate_hz == 1000 and fast.check_actions == slow.check_actions

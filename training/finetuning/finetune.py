@@ -122,7 +122,7 @@ class _Job:
             raise Refusal(
                 "the logs hold too few episodes to learn from some and check on others: record more"
             )
-        with evaluation_pool(robot, SLOTS, self.workers) as pool, learning_mode():
+        with evaluation_pool(settings.simulated(robot), SLOTS, self.workers) as pool, learning_mode():
             start = self.old.heir(settings, pool.spaces())
             gain = 1.0 if self.share == 1 else retune(start, robot, pool)
             anchor = ANCHOR if gain == 1 else RETUNED_ANCHOR

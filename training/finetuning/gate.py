@@ -45,7 +45,7 @@ def episodes_in(seconds: float, robot: Robot) -> int:
 def judge(
     old: Agent, candidates: Sequence[Agent], fitted: Robot, pool: Pool, held_out: Transitions
 ) -> tuple[Verdict, Agent]:
-    """Return the best candidate that passes, or else the first."""
+    """Return the best candidate that passes, or else the best."""
     first_seed, gamma = (
         episode_seed(SELECTION, candidates[0].settings.seed, 2**30),
         candidates[0].settings.gamma,
@@ -62,8 +62,9 @@ def judge(
         doubters = ["the fitted simulator"] * (not _clearly_better(old_played, played))
         doubters += ["the held-out logs"] * (not after.logged_value > before.logged_value)
         reason = f"the new policy is not better according to {' and '.join(doubters)}"
+        reason += ": a longer log may settle it" * (doubters == ["the held-out logs"])
         verdict = Verdict(not doubters, reason if doubters else AGREED, before, after)
-        rulings.append((() if doubters else (after.success_rate or 0, after.mean_return), verdict, agent))
+        rulings.append(((not doubters, after.success_rate or 0, after.mean_return), verdict, agent))
     return max(rulings, key=lambda ruling: ruling[0])[1:]
 
 
