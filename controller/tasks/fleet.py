@@ -17,7 +17,7 @@ from firmware_bridge.motors import Array
 NOWHERE = 1000.0
 """The coordinates of a neighbour that is not there."""
 TRAINED_AT_ONCE = 20
-CROWDING_COST, TOUCHING_COST = 12.0, 12.0
+CROWDING_COST, TOUCHING_COST = 5.0, 5.0
 """For each second: at most, within the margin, and on top of that in a collision."""
 SEEN = ("nearness", "ahead", "left", "close_ahead", "close_left", "turn_cos", "turn_sin")
 
@@ -27,7 +27,7 @@ class FleetSettings(DockSettings):
     neighbours: int = Field(2, ge=1, le=15)
     radius: Positive = 0.21
     margin: Positive = 0.2
-    sight: Positive = 1.0
+    sight: Positive = 0.5
     arena: Positive = 1.3
 
 
@@ -48,7 +48,7 @@ class Fleet(Dock):
     @property
     def training(self) -> Mapping[str, Any]:  # type: ignore[override]
         envs = self.settings.size * -(-TRAINED_AT_ONCE // self.settings.size)
-        return {**Dock.training, "envs": envs, "steps": 360_000, "lr_decay_steps": 360_000}
+        return {**Dock.training, "envs": envs, "steps": 140_000, "lr_decay_steps": 140_000}
 
     def among(self, goal: Array, pose: Array, others: Array) -> Array:
         """Return `goal` with the nearest of the poses `others`, shaped (..., any number, 3)."""

@@ -94,6 +94,8 @@ def _application(connection: "Connection[Any, Any]") -> None:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     policy, robot, ports, log, seconds, blocked_console = connection.recv()
     controller = Controller(policy, robot, ports, random_goals=True, seconds=seconds, log=log)
+    # The emulator lives in another process, so the controller cannot tell.
+    controller.emulated = True
     screen, console = os.pipe()
     announced = False
 

@@ -17,7 +17,7 @@ from sim.virtual import VirtualRig
 from tests.support import constant_policy, preset
 from training.run_folder import RunFolder
 
-FLEET = preset("agv", task={"name": "fleet", "episode_seconds": 2.0})
+FLEET = preset("agv", task={"name": "fleet", "sight": 1.0, "episode_seconds": 2.0})
 
 
 def test_bases_that_drive_at_each_other_block_each_other_and_the_third_is_clear(monkeypatch):

@@ -134,7 +134,7 @@ def test_bad_requests_are_refused_and_nothing_is_written(run, explored, arm, arm
 def test_held_out_episodes_are_never_learnt_from_and_long_logs_are_thinned(explored, tmp_path, monkeypatch):
     log = kilotick.read_log(explored.write_log(tmp_path / "log.mcap"))
     monkeypatch.setattr(experience, "MOST_STEPS", 500)
-    halves = experience.gather([log], 10, np.random.default_rng(0))
+    halves = experience.gather([log], 10, np.random.default_rng(0))[:2]
     learning, held_out = (set(log["episode"][half.row]) for half in halves)
     assert held_out and not learning & held_out and len(learning) > 3 * len(held_out)
     assert 350 < sum(len(half.row) for half in halves) <= 550

@@ -7,6 +7,7 @@ import numpy as np
 
 from controller.log_reader import Log, Transitions
 from controller.tasks import make_task
+from firmware_bridge.motors import Array
 from training.decisions import decisions
 from training.logged import pieces
 
@@ -22,22 +23,29 @@ LEAST_AGREEMENT, LEAST_CORRELATION = 0.75, 0.25
 class Experience(NamedTuple):
     learning: Transitions
     held_out: Transitions
+    late_states: Array
+    """The held-out observations from the second half of each episode, where success is decided."""
 
 
 def gather(logs: Sequence[Log], hold: int, random: np.random.Generator) -> Experience | None:
     """Every fifth episode is held out. Return None if either part would be empty."""
     offsets = range(0, hold, -(-hold // MOST_OFFSETS))
     share = MOST_STEPS / max(sum(map(len, logs)) * len(offsets) / hold, 1)
-    parts, episodes_before = [], 0
+    parts, late_states, episodes_before = [], [], 0
     for log in logs:
         for ticks in pieces(log):
             for steps in (decisions(ticks, hold, offset) for offset in offsets):
                 kept = random.random(len(steps.row)) < share
-                held = (episodes_before + log["episode"][steps.row]) % HELD_OUT_EVERY == 1
+                episode = log["episode"][steps.row]
+                held = (episodes_before + episode) % HELD_OUT_EVERY == 1
+                middle = (episode.searchsorted(episode) + episode.searchsorted(episode, "right")) // 2
+                late_states.append(steps.observation[kept & held & (np.arange(len(episode)) >= middle)])
                 parts.append([[field[kept & chosen] for field in steps] for chosen in (~held, held)])
         episodes_before += int(log["episode"][-1]) + 1 if len(log) else 0
     split = [Transitions(*map(np.concatenate, zip(*half, strict=True))) for half in zip(*parts, strict=True)]
-    return Experience(*split) if split and all(len(half.row) for half in split) else None
+    if not (split and len(split[0].row) and any(map(len, late_states))):
+        return None
+    return Experience(split[0], split[1], np.concatenate(late_states))
 
 
 def unfitness(logs: Sequence[Log]) -> str | None:

@@ -130,7 +130,7 @@ class _Job:
             tell(RETUNING, "learning")
             candidates = [self._learn(start, robot, folder), *[start] * (gain != 1)]
             tell(LEARNING, "judging")
-            verdict, chosen = judge(self.old, candidates, robot, pool, experience.held_out)
+            verdict, chosen = judge(self.old, candidates, robot, pool, experience)
         if chosen is start and verdict.after:
             score = Evaluation(
                 episodes_in(JUDGED_SECONDS, robot), verdict.after.mean_return, verdict.after.success_rate

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from controller.log_reader import Transitions
 from controller.paired import paired_interval
 from controller.robot import Robot
 from controller.tasks import make_task
 from sim.evaluation import SELECTION, SLOTS, Played, episode_seed, play_episodes
 from sim.pool import Pool
 from training.agent import Agent
+from training.finetuning.experience import Experience
 
 JUDGED_SECONDS = 1000
 """Of simulated robot time, for each policy."""
@@ -27,7 +27,7 @@ class Standing:
     success_rate: float | None
     """Both in the fitted simulator."""
     logged_value: float
-    """The discounted return to expect from the held-out states, going by the logs."""
+    """The discounted return to expect from late in the held-out episodes, going by the logs."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def episodes_in(seconds: float, robot: Robot) -> int:
 
 
 def judge(
-    old: Agent, candidates: Sequence[Agent], fitted: Robot, pool: Pool, held_out: Transitions
+    old: Agent, candidates: Sequence[Agent], fitted: Robot, pool: Pool, logs: Experience
 ) -> tuple[Verdict, Agent]:
     """Return the best candidate that passes, or else the best."""
     first_seed, gamma = (
@@ -54,7 +54,7 @@ def judge(
     def examine(agent: Agent) -> tuple[Played, Standing]:
         played = play_episodes(agent.actor, pool, episodes_in(JUDGED_SECONDS, fitted), first_seed)
         score = played.summary()
-        return played, Standing(score.mean_return, score.success_rate, logged_value(agent, held_out, gamma))
+        return played, Standing(score.mean_return, score.success_rate, logged_value(agent, logs, gamma))
 
     (old_played, before), rulings = examine(old), []
     for agent in candidates:
@@ -68,20 +68,20 @@ def judge(
     return max(rulings, key=lambda ruling: ruling[0])[1:]
 
 
-def logged_value(agent: Agent, steps: Transitions, gamma: float) -> float:
+def logged_value(agent: Agent, logs: Experience, gamma: float) -> float:
     """Fitted Q evaluation: with the policy frozen, its critics learn on nothing but the held-out steps."""
     judge = agent.heir(
         agent.settings.model_copy(update={"delay_critic_targets": False, "critic_delay": 1, "gamma": gamma}),
         agent.spaces,
     )
     judge.td3.aim_at_policy()
-    judge.keep(steps, 1)
+    judge.keep(logs.held_out, 1)
     frozen = judge.pace._replace(policy_delay=2**62, smoothing_noise=0, tau=FITTING_TAU)
     for update in range(FITTING_UPDATES):
         judge.learner.update(
             judge.replay, frozen._replace(critic_lr=FITTING_RATE * (1 - update / FITTING_UPDATES))
         )
-    states = steps.observation[:: -(-len(steps.row) // SCORED_STATES)]
+    states = logs.late_states[:: -(-len(logs.late_states) // SCORED_STATES)]
     return float(judge.values(states, judge.actor(states)).min(0).mean())
 
 
