@@ -57,6 +57,11 @@ class Schedule:
         """Go on where another process's schedule left off."""
         self._start, self.slot, self._next_slot, self.ticks = start, slot, slot + 1, ticks
 
+    def if_time_allows(self, work: Callable[[], object]) -> None:
+        """Where the bus takes most of a tick, work is better done while the next reply is on its way."""
+        if self.next_deadline - self._clock.now() > self.period * 2 // 3:
+            work()
+
     def rehearse_before(self, moment: int, passes: int) -> bool:
         """With time to spare, rehearse so as to be done by `moment`. Return whether it did."""
         clock = self._clock

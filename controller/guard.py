@@ -17,7 +17,7 @@ NUDGE = 1e-5
 class Guard:
     """Turns requested joint speeds (torques, in torque mode) into commands that are safe to send.
 
-    `commit` works out what the next tick may do, so that `limit`, which the motors wait for, is little
+    `prepare` works out what the next tick may do, so that `limit`, which the motors wait for, is little
     more than a clamp. All arrays may have leading batch axes.
     """
 
@@ -48,6 +48,7 @@ class Guard:
         if not math.isfinite(np.vdot(request, request)) and not np.isfinite(request).all():
             joint = self._names[np.argwhere(~np.isfinite(request))[0][-1]]
             raise Fault(f"the policy's command for {joint} is not a finite number")
+        self.prepare()
         applied: Array = np.minimum(np.maximum(request, self._least), self._most)
         if self._approach is not None:
             excess = (self._approach * applied[..., None]).sum(-2).max(-1, keepdims=True, initial=1.0)
@@ -59,11 +60,10 @@ class Guard:
         return self._origin + applied * self._command_per_unit
 
     def commit(self, applied: Array, state: State) -> None:
-        """Note that `applied` was sent while the robot was in `state`, and prepare the next tick."""
+        """Note that `applied` was sent while the robot was in `state`."""
         self.applied = applied
         self.setpoint = np.where(self._positioned, self.setpoint + applied * self._period, state.position)
-        self._anchor = state
-        self._prepare(state)
+        self._anchor_at(state)
 
     def resume(self, command: Array, applied: Array, state: State) -> None:
         """Go on from a command that was sent by another guard, or that the servos are holding."""
@@ -74,11 +74,16 @@ class Guard:
         """Put one robot of a batch at rest in `state`, and leave the others as they are."""
         self.applied, self.setpoint = self.applied.copy(), self.setpoint.copy()
         self.applied[slot], self.setpoint[slot] = 0, state.position
-        self._anchor = self._anchor.with_row(slot, state)
-        self._prepare(self._anchor)
+        self._anchor_at(self._anchor.with_row(slot, state))
 
-    def _prepare(self, state: State) -> None:
-        self._origin = self.setpoint * self._positioned
+    def _anchor_at(self, state: State) -> None:
+        self._anchor, self._origin, self._prepared = state, self.setpoint * self._positioned, False
+
+    def prepare(self) -> None:
+        """Call this when there is time to spare. Otherwise it is done when it is needed."""
+        if self._prepared:
+            return
+        state = self._anchor
         fastest = self._stoppable_speed(self._upper - self.setpoint)
         slowest = -self._stoppable_speed(self.setpoint - self._lower)
         floor, ceiling = self.applied - self._max_change, self.applied + self._max_change
@@ -90,9 +95,11 @@ class Guard:
             approach = approach * ~self._torqued[:, None]
         reach = np.maximum(approach * self._least[..., None], approach * self._most[..., None])
         self._approach = approach if reach.sum(-2).max() > 1 else None
+        self._prepared = True
 
     def braking(self) -> Array:
         """Return the next step toward rest. All joints slow in proportion, so a base keeps its course."""
+        self.prepare()
         speeds = self.applied * ~self._torqued
         ticks_needed = (np.abs(speeds) / self._max_change).max(-1, keepdims=True, initial=1.0)
         slower = np.where(self._torqued, self.applied, speeds * (1 - 1 / ticks_needed))

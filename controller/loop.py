@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,10 +90,13 @@ class Loop:
         share = FAST_REPLY_SHARE if robot.rate_hz >= FAST_HZ else REPLY_SHARE
         self._reply_patience = int(self._schedule.period * share)
 
-    def connect(self) -> None:
+    def connect(self, as_it_will_run: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
         """Check everything that can be checked without torque, and warm up."""
         robot, orders = self._robot, self._orders
-        self._replies, self._round_trip, bus_s = preflight.probe(self.drives, self._clock)
+        for driver in self.drives.drivers:
+            driver.connect()
+        with as_it_will_run():
+            self._replies, self._round_trip, bus_s = preflight.probe(self.drives, self._clock)
         self.state = self.task.body.first_state(self.drives.decode(self._replies)[0])
         if orders.pose is not None:
             self.state = self.state._replace(pose=np.array(orders.pose, dtype=float))
@@ -204,6 +207,7 @@ class Loop:
             if not self._freshness.age(schedule.woke_at + schedule.period):
                 tracking.check(self.state, self.guard.setpoint, schedule.woke_at)
             overruns.check(schedule)
+            schedule.if_time_allows(self.guard.prepare)
 
     def _follow_feeds(self) -> None:
         try:
@@ -257,6 +261,7 @@ class Loop:
         return self.guard.limit(self._requested)
 
     def _rehearse_until_the_reply(self) -> None:
+        self.guard.prepare()
         self._schedule.rehearse_before(self._schedule.woke_at + self._round_trip, passes=5)
 
     def _rehearse(self) -> None:

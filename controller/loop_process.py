@@ -13,7 +13,14 @@ from controller.guardian import Guardian
 from controller.loop import Loop, Orders, Summary, Witness, tick_type
 from controller.policy import Policy
 from controller.process import Child
-from controller.realtime import LOOP_PRIORITY, drop_priority, enter_realtime, lock_memory, raise_priority
+from controller.realtime import (
+    LOOP_PRIORITY,
+    drop_priority,
+    enter_realtime,
+    hurried,
+    lock_memory,
+    raise_priority,
+)
 from controller.robot import Robot
 from controller.rows import RowSender, open_pipe
 from controller.signals import on_signals
@@ -131,7 +138,10 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
         drop_priority()
         rights.check(robot.safety.require_realtime)
         stack.callback(drop_priority)
-        loop.connect()
+        # Without priority, spinning would only compete with the kernel's worker that delivers the bytes.
+        for link in links if rights.priority else ():
+            link.spin_ns = min(REPLY_SPIN_NS, round(REPLY_SPIN_SHARE * robot.period_s * 1e9))
+        loop.connect(hurried)
         connection.send((rights, loop.state))
         if connection.recv()[0] != "start":
             return
@@ -139,11 +149,11 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
             logger.open(plan, loop)
         try:
             # The operator may have taken minutes to agree, and moved the robot meanwhile.
-            loop.connect()
+            loop.connect(hurried)
             if plan.orders.shadow:
-                summary = _run(loop, links, switchboard)
+                summary = _run(loop, switchboard)
             else:
-                summary = _run_guarded(loop, links, switchboard, cores)
+                summary = _run_guarded(loop, switchboard, cores)
         except (Refusal, Fault):
             if plan.log:
                 plan.log.unlink()
@@ -151,7 +161,7 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
     switchboard.close(summary)
 
 
-def _run_guarded(loop: Loop, links: list[SerialLink], switchboard: _Switchboard, cores: set[int]) -> Summary:
+def _run_guarded(loop: Loop, switchboard: _Switchboard, cores: set[int]) -> Summary:
     """Returns in one process only: the loop's, or the guardian's if that had to take over."""
     guardian = switchboard.guardian
     if cause := guardian.fork(cores):
@@ -159,14 +169,11 @@ def _run_guarded(loop: Loop, links: list[SerialLink], switchboard: _Switchboard,
     try:
         # Forking made every page copy-on-write, and locking takes those faults now rather than in a tick.
         lock_memory()
-        return _run(loop, links, switchboard)
+        return _run(loop, switchboard)
     finally:
         guardian.dismiss()
 
 
-def _run(loop: Loop, links: list[SerialLink], switchboard: _Switchboard) -> Summary:
-    # Without priority, spinning would only compete with the kernel's worker that delivers the bytes.
-    if raise_priority(LOOP_PRIORITY):
-        for link in links:
-            link.spin_ns = min(REPLY_SPIN_NS, round(REPLY_SPIN_SHARE * loop.task.robot.period_s * 1e9))
+def _run(loop: Loop, switchboard: _Switchboard) -> Summary:
+    raise_priority(LOOP_PRIORITY)
     return loop.run(switchboard)

@@ -11,7 +11,8 @@ from controller.urdf import Urdf
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
-PROBES = 8
+PROBES, MOST_PROBES = 8, 100
+PROBING_NS = 30_000_000
 TURNAROUND_NS = 150_000
 PROBE_PATIENCE_NS = 100_000_000
 START_MARGIN = 0.1
@@ -20,18 +21,19 @@ START_MARGIN = 0.1
 
 def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], int, float]:
     """Return a state reply, its quickest round trip in ns, and the busiest tick's bus seconds."""
-    for driver in drives.drivers:
-        driver.connect()
     answered = []
-    for _ in range(PROBES):
-        asked_at = clock.now()
+    enough_at = clock.now() + PROBING_NS
+    for count in range(MOST_PROBES):
+        # A fast bus is asked more often, since at its rates a cold processor's round trips mislead.
+        if (asked_at := clock.now()) > enough_at and count >= PROBES:
+            break
         if replies := drives.exchange(asked_at + PROBE_PATIENCE_NS):
             answered.append((replies, drives.received_at - asked_at))
     if not answered:
         raise Refusal("the motors answer one by one but not together: check the cable, and for repeated ids")
     round_trip = min(duration for _, duration in answered)
     wire_s = {driver: driver.cycle_seconds(driver.motors, driver.link.baud) for driver in drives.drivers}
-    bus_s = max(max(driver.round_trips * round_trip * 1e-9, wire_s[driver]) for driver in wire_s)
+    bus_s = max(max(d.round_trips * round_trip * 1e-9, wire_s[d]) for d in wire_s)
     # A busy machine inflates the measurement, and the loop must never sleep past a reply.
     on_the_wire = round(max(wire_s[driver] / driver.round_trips for driver in wire_s) * 1e9)
     return answered[-1][0], min(round_trip, on_the_wire + TURNAROUND_NS), bus_s

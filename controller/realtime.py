@@ -4,7 +4,8 @@ import ctypes
 import gc
 import os
 import resource
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from firmware_bridge.errors import Refusal
@@ -64,6 +65,15 @@ def drop_priority(pid: int = 0) -> None:
     """Setting up and tearing down take tens of milliseconds, which another robot's loop cannot spare."""
     with suppress(OSError):
         os.sched_setscheduler(pid, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
+
+
+@contextmanager
+def hurried() -> Iterator[None]:
+    raise_priority(LOOP_PRIORITY)
+    try:
+        yield
+    finally:
+        drop_priority()
 
 
 def pin(core: int) -> int | None:

@@ -11,6 +11,7 @@ from firmware_bridge.servos.packets import RECORD_OVERHEAD, SYNC_READ, Codec, Pa
 from firmware_bridge.servos.registers import Register
 
 T = TypeVar("T")
+HEARD_BYTES = 1024
 
 
 class RegisterBus:
@@ -19,10 +20,12 @@ class RegisterBus:
         self._recent_sizes: deque[int] = deque(maxlen=2)
         self.sync_read_instruction = SYNC_READ
         self.received_at = 0
+        self._heard = b""
 
     def ask(self, request: bytes) -> None:
-        self._link.read(0)
+        stale = self._link.read(0)
         self._link.write(request)
+        self._keep(stale)
 
     def wait(self, deadline: int, answer: Callable[[list[Packet]], T | None]) -> T | None:
         """Read until `answer` finds what it wants among the packets so far."""
@@ -30,6 +33,7 @@ class RegisterBus:
         tail = b""
         while data := self._link.read(deadline):
             self.received_at = self._link.now()
+            self._keep(data)
             arrived, tail = self._split(tail + data)
             packets += arrived
             if arrived and (found := answer(packets)) is not None:
@@ -52,16 +56,29 @@ class RegisterBus:
                 return record[2:-2]
         return None
 
-    def read_all(self, ids: Sequence[int], register: Register, deadline: int = 0) -> dict[int, int] | None:
+    def read_all(self, ids: Sequence[int], register: Register) -> dict[int, int] | None:
         """Read one register from every servo in one exchange, or return None."""
+        answer = self.ask_all(ids, register)
+        return self.wait(self.patience(len(ids) * (self._recent_sizes[-1] + 1)), answer)
+
+    def ask_all(
+        self, ids: Sequence[int], register: Register
+    ) -> Callable[[list[Packet]], dict[int, int] | None]:
+        """Send a Sync Read, and return what finds its answer among packets."""
         size = self._distinct_size(register)
         self.ask(self._codec.sync_read(ids, register.address, size, self.sync_read_instruction))
-        deadline = deadline or self.patience(len(ids) * (size + 1))
-        found = self.wait(deadline, lambda packets: self._codec.records(packets, bytes(ids), size))
-        if found is None:
-            return None
-        stride = size + RECORD_OVERHEAD
-        return {i: register.unpack(found[n * stride + 2 :], register.address) for n, i in enumerate(ids)}
+        self._heard, stride = b"", size + RECORD_OVERHEAD
+
+        def answer(packets: list[Packet]) -> dict[int, int] | None:
+            if (found := self._codec.records(packets, bytes(ids), size)) is None:
+                return None
+            return {i: register.unpack(found[n * stride + 2 :], register.address) for n, i in enumerate(ids)}
+
+        return answer
+
+    def heard(self) -> list[Packet]:
+        """Return the first packets since `ask_all`, even those that came too late or during other work."""
+        return self._split(self._heard)[0]
 
     def read_each(self, ids: Sequence[int], register: Register) -> dict[int, int]:
         """Read one register from those servos that answer. A silent one may mute a Sync Read after it."""
@@ -90,6 +107,10 @@ class RegisterBus:
     def patience(self, size: int) -> int:
         """Return the deadline for a reply with this much data."""
         return self._link.now() + round((PATIENCE_S + wire_seconds(8 * size + 40, self._link.baud)) * 1e9)
+
+    def _keep(self, data: bytes) -> None:
+        if len(self._heard) < HEARD_BYTES:
+            self._heard += data
 
     def _distinct_size(self, register: Register) -> int:
         """A reply does not name its register, so its size must set it apart from a late or doubled one."""

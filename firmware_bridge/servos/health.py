@@ -8,6 +8,8 @@ from firmware_bridge.errors import Fault
 from firmware_bridge.servos.bus import RegisterBus
 from firmware_bridge.servos.registers import Register
 
+MOST_UNANSWERED = 50
+
 
 class Poll(NamedTuple):
     register: Register
@@ -21,12 +23,28 @@ class Poll(NamedTuple):
 class Rotation:
     def __init__(self, bus: RegisterBus, polls: Sequence[Poll], name: Callable[[Sequence[int]], str]) -> None:
         self._bus, self._polls, self._name = bus, deque(polls), name
-        self._strikes = 0
+        self._strikes = self._unanswered = 0
+        self._overdue: Callable[[], None] | None = None
 
     def check_next(self, deadline: int) -> None:
+        """At high rates an answer may come after `deadline`. It is then judged before the next poll."""
+        if overdue := self._overdue:
+            self._overdue = None
+            overdue()
+        expected = dict(self._polls[0].expected())
+        answer = self._bus.ask_all(list(expected), self._polls[0].register) if expected else None
+        if not answer:
+            self._judge(expected, {})
+        elif (stored := self._bus.wait(deadline, answer)) is not None:
+            self._judge(expected, stored)
+        else:
+            self._overdue = lambda: self._judge(expected, answer(self._bus.heard()))
+
+    def _judge(self, expected: Mapping[int, int], stored: Mapping[int, int] | None) -> None:
         poll = self._polls[0]
-        expected = poll.expected()
-        stored = self._bus.read_all(list(expected), poll.register, deadline) if expected else {}
+        self._unanswered = self._unanswered + 1 if stored is None else 0
+        if self._unanswered >= MOST_UNANSWERED:
+            raise Fault("the servos' health polls go unanswered: lower the rate, or check the cable")
         if stored is not None:
             wrong = [servo_id for servo_id, value in expected.items() if stored[servo_id] != value]
             self._strikes = self._strikes + 1 if wrong else 0

@@ -135,3 +135,17 @@ def test_an_x330_is_refused_at_a_baud_rate_it_lacks():
     bus = {"protocol": "dynamixel", "baud": 4_500_000}
     with pytest.raises(Refusal, match="no faster than"):
         preset("arm", {"servo": "xl330-m288"}, buses=[bus])
+
+
+@pytest.mark.parametrize(("answered", "cause"), [(True, "restarted"), (False, "health polls go unanswered")])
+def test_health_polls_that_miss_their_deadline_are_judged_later_or_missed_aloud(answered, cause):
+    rig = Rig(preset("arm"))
+    driver = rig.arm()
+    driver.send(driver.encode(driver.goals()))
+    rig.servos[3].reboot()
+    with pytest.raises(Fault, match=cause):
+        for _ in range(60):
+            driver.check_health(rig.clock.now())
+            if not answered:
+                rig.wire.outbox.clear()
+            rig.state()

@@ -95,7 +95,7 @@ def test_a_late_goal_is_not_taken_for_a_position(rig):
     table, bus = rig.driver.table, RegisterBus(rig.link, rig.driver.codec)
     rig.servos[0][table.GOAL_POSITION] = 3000
     rig.wire.adapter_delay_s = 0.01
-    assert bus.read_all([1], table.GOAL_POSITION, rig.after(0.005)) is None
+    assert bus.wait(rig.after(0.005), bus.ask_all([1], table.GOAL_POSITION)) is None
     assert bus.read_all([1], table.PRESENT_POSITION)[1] == pytest.approx(2048, abs=4)
 
 
