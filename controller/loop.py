@@ -172,7 +172,8 @@ class Loop:
     def _control(self) -> None:
         schedule, orders, episodes = self._schedule, self._orders, self.episodes
         last_slot = math.inf if orders.seconds is None else orders.seconds * self._robot.rate_hz - 1
-        polled_at = self._clock.now()
+        # Arming takes longer than a fast loop may be blind, and nothing moved meanwhile.
+        polled_at = self._freshness.began_at = self._clock.now()
         tracking, overruns = Tracking(self._robot, self.state, polled_at, self._units), Overruns(self._robot)
         approach: Approach | Excitation = Approach(self._robot, self.guard)
         if orders.excite:

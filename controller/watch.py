@@ -39,7 +39,7 @@ class Freshness:
             [self._top_speed, self._top_speed, [10 * model.stall_torque for model in models]]
         )
         self._misses, self._given_up = 0, False
-        self.stale_ticks = 0
+        self.stale_ticks = self.began_at = 0
         self.note_fresh(position, now)
 
     def prepare(self, now: int) -> None:
@@ -60,7 +60,7 @@ class Freshness:
         self._misses += 1
         self.stale_ticks += 1
         # Counting misses as well keeps one lost reply after a stall of the host from being a fault.
-        self._given_up = self._misses >= 3 and self.age(now) >= self._limit
+        self._given_up = self._misses >= 3 and now - max(self._fresh_at, self.began_at) >= self._limit
         return self._given_up
 
     def age(self, now: int) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from controller.latency import COLUMNS, judge
-from controller.loop import Orders
+from controller.loop import Loop, Orders, Witness
 from controller.realtime import Rights
 from kilotick import Ending, Refusal
 from sim.batch import RobotBatch
@@ -115,3 +115,20 @@ def test_a_bad_pose_or_a_slow_adapter_is_refused_before_torque(arm, arm_policy):
     with pytest.raises(Refusal, match="50 Hz cannot be met: a tick needs 32"):
         slow.run(arm_policy, ONE_SECOND)
     assert all(rig.bench.propped + slow.bench.propped)
+
+
+def test_the_time_spent_arming_does_not_count_as_blind():
+    robot = preset("arm", rate_hz=1000)
+    rig = VirtualRig(robot)
+    wire = rig.bench.wires[0]
+
+    class Deafening(Witness):
+        def armed(self):
+            rig.clock.sleep(0.03)
+            wire.on_reply = lambda data: b""
+            rig.clock.after(0.005, lambda: setattr(wire, "on_reply", bytes))
+
+    loop = Loop(robot, constant_policy(robot, [0] * 7), rig.links, rig.clock, Orders(seconds=0.05))
+    loop.connect()
+    summary = loop.run(Deafening())
+    assert summary.stale >= 4 and summary.stopped_by is None

@@ -86,7 +86,7 @@ def test_a_better_policy_is_accepted_and_the_old_run_is_untouched(run, explored,
 def test_a_policy_that_is_no_better_is_set_aside(run, explored, tmp_path):
     log = explored.write_log(tmp_path / "log.mcap")
     result = kilotick.finetune(run, [log], tmp_path / "new", steps=8, workers=0)
-    assert not result.accepted and "the fitted simulator and the held-out logs" in result.reason
+    assert not result.accepted and "not better according to the fitted simulator" in result.reason
     assert same_policy(run, tmp_path / "new") and not same_policy(run, tmp_path / "new" / "rejected")
     assert {path.name for path in tmp_path.iterdir()} == {"log.mcap", "new"}
 
