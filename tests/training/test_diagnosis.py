@@ -39,7 +39,7 @@ def test_selftest_passes():
 def test_selftest_names_each_fault_that_is_put_in(monkeypatch):
     add = Replay.add
     monkeypatch.setattr(torch, "amin", torch.mean)
-    monkeypatch.setattr(Replay, "add", lambda *given: add(*given[:-2], given[-1], given[-1]))
+    monkeypatch.setattr(Replay, "add", lambda *given: add(*given[:5], given[6], given[6]))
     result = kilotick.selftest({"shared_critic_layers": True, "last_layer_range": 0.1})
     assert not result.passed
     assert {check.name for check in result.checks if not check.passed} >= {

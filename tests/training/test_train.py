@@ -149,7 +149,7 @@ def test_no_code_is_loaded_on_a_files_word(run, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"env": "CartPole-v1"}, "Box spaces"),
+        ({"env": "FrozenLake-v1"}, "Box spaces"),
         ({"env": "Pendulm-v1"}, "cannot make"),
         ({"env": f"{ENVS}:Mach"}, "did you mean 'Match'"),
         ({"env": "Pendulum-v1", "settings": {"gama": 0.9}}, "did you mean 'gamma'"),
