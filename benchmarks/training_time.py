@@ -1,4 +1,4 @@
-"""Seconds of TD3 until 95 % of 40 fixed goals succeed. Set-up and evaluation are left out."""
+"""Seconds of TD3 until 95 % of 40 fixed goals succeed. Evaluation is left out, and compiling is not."""
 
 import os
 import statistics

@@ -18,7 +18,7 @@ from kilotick.commands.options import Json
 from kilotick.commands.output import reporting
 from kilotick.imports import load
 
-RUN_SECONDS, EXPLORING_SECONDS, EXPLORE = 25, 80, 0.1
+RUN_SECONDS, EXPLORING_SECONDS, EXPLORE = 25, 150, 0.1
 LATE_ARM, EAGER_BASE = {"delay_ms": 160}, {"delay_ms": 130, "gain": 3}
 PATIENT_WATCH = {"stall_s": 0.8, "tracking_error": 0.8}
 """With the usual watch, joints as late as those would pass for blocked ones."""
