@@ -198,6 +198,7 @@ class Loop:
                 ending = episodes.ending(self.state)
                 self._log(episodes.active, ending)
                 episodes.advance(self.state, ending)
+            schedule.if_time_allows(self.guard.prepare)
             if orders.shadow:
                 continue
             # Health goes first: a motor that has restarted does not follow either, and that is the cause.
@@ -208,7 +209,6 @@ class Loop:
             if not self._freshness.age(schedule.woke_at + schedule.period):
                 tracking.check(self.state, self.guard.setpoint, schedule.woke_at)
             overruns.check(schedule)
-            schedule.if_time_allows(self.guard.prepare)
 
     def _follow_feeds(self) -> None:
         try:
