@@ -52,6 +52,8 @@ def plot(figures: list[Figure]) -> Plot:
     axes.set(
         xscale="log", xlabel="their cost over ours; a tick marks the aim", ylim=(len(figures) - 0.5, -0.5)
     )
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(which="minor", labelbottom=False)
     return drawing
 
 
