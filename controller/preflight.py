@@ -33,7 +33,7 @@ def probe(drives: Drives, clock: Clock) -> tuple[list[bytes], int, float]:
         raise Refusal("the motors answer one by one but not together: check the cable, and for repeated ids")
     round_trip = min(duration for _, duration in answered)
     wire_s = {driver: driver.cycle_seconds(driver.motors, driver.link.baud) for driver in drives.drivers}
-    bus_s = max(max(d.round_trips * round_trip * 1e-9, wire_s[d]) for d in wire_s)
+    bus_s = max(max(driver.round_trips * round_trip * 1e-9, wire_s[driver]) for driver in wire_s)
     # A busy machine inflates the measurement, and the loop must never sleep past a reply.
     on_the_wire = round(max(wire_s[driver] / driver.round_trips for driver in wire_s) * 1e9)
     return answered[-1][0], min(round_trip, on_the_wire + TURNAROUND_NS), bus_s

@@ -15,6 +15,7 @@ from export.actor import Actor
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 from sim.batch import Outcome
+from training.algorithms import family_of
 from training.dqn import DQN
 from training.health import Health
 from training.learner import Learner
@@ -38,7 +39,7 @@ class Heritage(NamedTuple):
 class Agent:
     def __init__(self, spaces: Spaces, settings: Settings) -> None:
         self.settings, self.spaces = settings, spaces
-        family = settings.algorithm.partition("-")[0]
+        family = family_of(settings.algorithm)
         if spaces.discrete and family != "dqn":
             raise Refusal(
                 f"{settings.algorithm} needs Box actions, and these are Discrete: use --algorithm dqn-twin"

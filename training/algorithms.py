@@ -46,8 +46,13 @@ BASE_COMMANDS = [
 """Stop, then drive or turn, either way, fast or slowly."""
 
 
+def family_of(algorithm: str) -> str:
+    """Return the plain form's name, which a relative shares its learner with."""
+    return algorithm.partition("-")[0]
+
+
 def algorithm_defaults(algorithm: str, robot: Robot | None) -> dict[str, Any]:
-    family = algorithm.partition("-")[0]
+    family = family_of(algorithm)
     values = {**EVERYWHERE.get(family, {}), **(ON_A_ROBOT if robot else ON_GYMNASIUM).get(family, {})}
     if robot and robot.task.name == "fleet":
         # The task knows how many bases there are, and how long they take to learn.

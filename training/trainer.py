@@ -20,6 +20,7 @@ from firmware_bridge.errors import Fault, Refusal
 from sim.evaluation import SELECTION, Evaluation, episode_seed, evaluation_pool, play_episodes, stored_subject
 from sim.pool import Pool
 from training.agent import Agent, learning_mode
+from training.algorithms import family_of
 from training.bias import Rollouts, true_bias
 from training.board import Board
 from training.collector import Collector, training_pool
@@ -235,7 +236,7 @@ def _continued(
         raise Refusal(f"{folder.path} was trained on another robot file: leave ROBOT out, or start a new run")
     # Naming the run's own recipe again must not undo what was set on top of it.
     settings = layered(stored.settings.model_dump() | dict(overrides))
-    for key in FIXED_FOR_THE_RUN + FIXED_FOR_PPO * settings.algorithm.startswith("ppo"):
+    for key in FIXED_FOR_THE_RUN + FIXED_FOR_PPO * (family_of(settings.algorithm) == "ppo"):
         if getattr(settings, key) != getattr(stored.settings, key):
             raise Refusal(
                 f"{key} is {getattr(stored.settings, key)} in {folder.path} and cannot change on --resume"
