@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest $(addprefix --cov=controller.,guard loop stop watch)
 
 .PHONY: demo test soak lint bench
 
@@ -9,7 +10,8 @@ demo: $(VENV)/train.installed
 	$(BIN)/kilotick demo $(PRESET)
 
 test: $(VENV)/dev.installed $(VENV)/oldest
-	$(BIN)/pytest $(addprefix --cov=controller.,guard loop stop watch)
+	$(PYTEST) -m "not real_time and not matrix" -n auto --dist worksteal --cov-fail-under=0 --cov-report=
+	$(PYTEST) -m real_time --cov-append
 
 # Every real-time fault row on every bus, then ten minutes under load at each rate. About 40 minutes.
 soak: $(VENV)/dev.installed

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import accumulate
 
 import sbx
 import stable_baselines3
@@ -21,10 +22,13 @@ from training.collector import Collector, training_pool
 from training.settings import Settings, resolve_settings
 
 SEEDS, EPISODES, AIM, CHECK_EVERY = 5, 40, 0.95, 4000
+AT_ONCE = 10
+"""Episodes after which a policy that can no longer reach the aim is spared the rest."""
 TUNED = {
-    "arm": {"updates_per_step": 1, "steps": 90_000, "lr_decay_steps": 60_000},
+    "arm": {"updates_per_step": 1, "steps": 100_000, "lr_decay_steps": 60_000},
     "agv": {"updates_per_step": 1, "steps": 40_000, "lr_decay_steps": 24_000},
 }
+OWN_TUNING = {"Stable-Baselines3": {}}
 PEERS = {"SBX": (sbx, 2), "Stable-Baselines3": (stable_baselines3, 4)}
 
 
@@ -35,18 +39,24 @@ class Over(Exception):
 class Stopwatch:
     def __init__(self, judges: Pool, settings: Settings) -> None:
         self._judges, self._settings, self._since = judges, settings, time.perf_counter()
-        self.seconds, self.steps, self.success = 0.0, 0, 0.0
+        self.seconds, self.steps, self.reached = 0.0, 0, False
 
     def check(self, steps: int, act: Callable) -> bool:
         if steps % CHECK_EVERY < self._settings.envs:
             self.seconds, self.steps = self.seconds + time.perf_counter() - self._since, steps
-            self.success = play_episodes(
-                act, self._judges, EPISODES, episode_seed(SELECTION, 0, 0)
-            ).successes.mean()
-            if self.success >= AIM or steps >= self._settings.steps:
+            self.reached = self._passes(act)
+            if self.reached or steps >= self._settings.steps:
                 raise Over
             self._since = time.perf_counter()
         return True
+
+    def _passes(self, act: Callable) -> bool:
+        def misses(first: int) -> int:
+            played = play_episodes(act, self._judges, AT_ONCE, episode_seed(SELECTION, 0, first))
+            return AT_ONCE - played.successes.sum()
+
+        so_far = accumulate(map(misses, range(0, EPISODES, AT_ONCE)))
+        return all(missed <= round((1 - AIM) * EPISODES) for missed in so_far)
 
 
 def race(name: str, robot: kilotick.Robot, settings: Settings, judges: Pool) -> Stopwatch:
@@ -68,13 +78,8 @@ def race(name: str, robot: kilotick.Robot, settings: Settings, judges: Pool) -> 
             while True:
                 collector.step()
                 watch.check(agent.steps, lambda seen: agent.actor(seen))
-    print(
-        robot.name,
-        name,
-        settings.seed,
-        f"{watch.success:.0%} at {watch.steps} steps, {watch.seconds:.0f} s",
-        file=sys.stderr,
-    )
+    outcome = "reached" if watch.reached else "fell short"
+    print(robot.name, name, settings.seed, outcome, watch.steps, f"{watch.seconds:.0f} s", file=sys.stderr)
     return watch
 
 
@@ -82,12 +87,12 @@ def measure(seeds: int = SEEDS) -> Iterator[Figure]:
     """A run that never gets there counts the time that it was given, and the table says how many did not."""
     for preset, tuned in TUNED.items():
         robot, watches = kilotick.load_robot(preset), {name: [] for name in ("kilotick", *PEERS)}
-        with evaluation_pool(robot, EPISODES) as judges:
+        with evaluation_pool(robot, AT_ONCE) as judges:
             for seed in range(seeds):
                 for name, runs in watches.items():
                     runs.append(race(name, robot, resolve_settings(robot, tuned | {"seed": seed}), judges))
         seconds = {name: statistics.median(run.seconds for run in runs) for name, runs in watches.items()}
-        short = {name: sum(run.success < AIM for run in runs) for name, runs in watches.items()}
+        short = {name: sum(not run.reached for run in runs) for name, runs in watches.items()}
         remarks = {name: f" ({count} fell short)" * bool(count) for name, count in short.items()}
         title = f"Training `{preset}` to 95 %, {seeds} seed{'s' * (seeds > 1)}{remarks['kilotick']}"
         for name, (_, aim) in PEERS.items():

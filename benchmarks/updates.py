@@ -1,5 +1,6 @@
 """The time of a TD3 update at equal work: ReLU, two critics, batch 256, delay 2, 23 inputs and 7 actions."""
 
+import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from stable_baselines3.common.logger import Logger
 import kilotick
 from benchmarks.figures import Figure, seconds_in_turn
 from controller.spaces import Spaces
-from training.agent import learning_mode
+from training.agent import learning_mode, product_threads
 from training.pace import Alarms, pace_at
 from training.replay import Replay
 from training.settings import Settings
@@ -29,7 +30,7 @@ def ours(hidden: tuple[int, ...], data: tuple) -> Callable[[], None]:
         replay.add(*data, np.zeros(ROWS, bool), np.zeros(ROWS, bool))
 
     def update() -> None:
-        with learning_mode():
+        with learning_mode(product_threads(settings, len(os.sched_getaffinity(0)))):
             for _ in range(UPDATES):
                 learner.update(replay, pace)
 

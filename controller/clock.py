@@ -62,12 +62,12 @@ class Schedule:
         if self.next_deadline - self._clock.now() > self.period * 2 // 3:
             work()
 
-    def rehearse_before(self, moment: int, passes: int) -> bool:
+    def rehearse_before(self, moment: int, passes: int, leads: int = 1) -> bool:
         """With time to spare, rehearse so as to be done by `moment`. Return whether it did."""
-        clock = self._clock
-        if self.quickest_rehearsal >= min(moment - clock.now(), self._lead):
+        clock, lead = self._clock, leads * self._lead
+        if self.quickest_rehearsal >= min(moment - clock.now(), lead):
             return False
-        clock.sleep_until(moment - self._lead)
+        clock.sleep_until(moment - lead)
         # One pass fills the caches, and the branch predictor needs a few more.
         for _ in range(passes):
             started = clock.now()
@@ -79,8 +79,8 @@ class Schedule:
     def wait(self, rehearse: bool = True) -> None:
         clock, deadline = self._clock, self.next_deadline
         cold = rehearse and self.period >= COLD_PERIOD_NS
-        if cold and self.rehearse_before(deadline - SPIN_NS, passes=1):
-            clock.sleep_until(deadline, REHEARSAL_NS + SPIN_NS)
+        if cold and self.rehearse_before(deadline - SPIN_NS, passes=8, leads=2):
+            clock.sleep_until(deadline, self.period)
         else:
             clock.sleep_until(deadline, min(SPIN_NS, self._lead))
         self.woke_at = clock.now()

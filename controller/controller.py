@@ -1,7 +1,6 @@
 """The application's handle on a running robot."""
 
 import math
-import os
 import signal
 import threading
 import time
@@ -18,20 +17,20 @@ from controller.admission import check_ports, log_path
 from controller.admission import checked_robot as checked_robot
 from controller.body import State
 from controller.feeds import AGE_LIMIT_S, POSE, Outbox, Reading, finite_numbers
-from controller.goals import checked_goal, standing_columns
+from controller.goals import checked_goal
 from controller.loop import Summary, tick_type
 from controller.loop_process import Plan
+from controller.loop_start import start_loop
 from controller.orders import PATH_COLUMNS, Orders, table_of
 from controller.policy import Policy
-from controller.process import Child
 from controller.realtime import Rights
 from controller.robot import Robot
 from controller.robot_file import load_robot
-from controller.rows import RowReceiver, Rows, open_pipe, state_of
+from controller.row_pipe import RowReceiver
+from controller.rows import Rows, state_of
 from controller.score import Score
 from controller.signals import ENDING_SIGNALS, on_signals
 from controller.tasks import make_task
-from controller.tasks.fleet import Fleet
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.motors import Array
 
@@ -117,7 +116,7 @@ class Controller:
             *(goal, random_goals, seed, seconds, episodes, speed, shadow),
             waypoints=None
             if waypoints is None
-            else table_of(waypoints, "waypoint", standing_columns(make_task(robot))),
+            else table_of(waypoints, "waypoint", make_task(robot).given_goals),
             path=None if path is None else table_of(path, "timed point", PATH_COLUMNS),
             pose=pose,
             age_limit_s=age_limit_s,
@@ -136,10 +135,8 @@ class Controller:
         self._ticks, self._sending = 0, threading.RLock()
         self._outbox, self._stop_asked = Outbox(self._tell, robot.period_s), False
         self._listener = threading.Thread(target=self._listen, name="kilotick status", daemon=True)
-        reading, writing = open_pipe()
+        self._child, reading, writing = start_loop()
         self._receiver = RowReceiver(reading, tick_type(self._task))
-        self._child = Child("controller.loop_process:serve_loop", "loop", [writing])
-        os.close(writing)
         self._child.send("with log" if self.log else "no log")
         self._child.send(
             Plan(robot, None if excite else policy, ports, orders, self.log, self.emulated, writing)
@@ -160,7 +157,7 @@ class Controller:
         if self._listener.ident or self._stop_asked or self._child.connection.closed:
             raise Refusal("a stop is final for this Controller: make a new one to arm the robot again")
         blind = self._orders.pose is None or "pose" not in self._outbox.waiting
-        if isinstance(self._task, Fleet) and blind and not (self.emulated or self._orders.shadow):
+        if self._task.fleet_size > 1 and blind and not (self.emulated or self._orders.shadow):
             raise Refusal(
                 "a fleet's base must see the others before it moves: "
                 "make a Controller with pose=, and call set_pose before start"
@@ -206,7 +203,7 @@ class Controller:
         self, pose: ArrayLike, age_s: float = 0.0, others: Iterable[ArrayLike] | None = None
     ) -> None:
         """Say where a base was `age_s` ago, and in a fleet the `others`. Calls may begin before `start`."""
-        if (others is None) == isinstance(self._task, Fleet):
+        if (others is None) == (self._task.fleet_size > 1):
             raise Refusal("give others=, the poses of all other bases, if and only if the task is fleet")
         if self._orders.pose is None:
             raise Refusal("this Controller steers by odometry: make it with pose=(x, y, heading)")

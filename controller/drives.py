@@ -51,7 +51,7 @@ class Drives:
         self._joint_order = np.argsort(np.concatenate(columns))
         self._only = self.drivers[0] if len(self.drivers) == 1 else None
         self._unanswered: list[Driver] = []
-        self.received_at = 0
+        self.received_at = self.spin_ns = 0
 
     def exchange(self, deadline: int, meanwhile: Callable[[], object] = lambda: None) -> list[bytes] | None:
         """Ask every bus for its state at once. Return the replies, or None unless all came in time."""
@@ -60,7 +60,9 @@ class Drives:
         meanwhile()
         replies, self._unanswered = [], []
         for driver in self.drivers:
-            if (reply := driver.receive(deadline)) is not None:
+            driver.link.spin_ns = self.spin_ns
+            reply, driver.link.spin_ns = driver.receive(deadline), 0
+            if reply is not None:
                 replies.append(reply)
                 self.received_at = driver.received_at
             else:

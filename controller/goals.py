@@ -9,7 +9,6 @@ from controller.body import State
 from controller.feeds import Reading, check_age, finite_numbers
 from controller.rows import Ending
 from controller.tasks import Task
-from controller.tasks.fleet import Fleet
 from controller.tasks.path import TimedPath
 from controller.tasks.track import Track
 from firmware_bridge.errors import Fault, Refusal
@@ -19,18 +18,12 @@ DWELL_S = 0.3
 """How long the task must report success before a waypoint counts as reached."""
 
 
-def standing_columns(task: Task) -> dict[str, str]:
-    """Return the units of what a user gives for a goal that stands still."""
-    return dict(list(task.goals.items())[:3]) if isinstance(task, Track | Fleet) else task.goals
-
-
 def checked_goal(task: Task, goal: ArrayLike, state: State, velocity: ArrayLike | None = None) -> Array:
-    values = finite_numbers(goal, "a goal", list(standing_columns(task)))
+    values = finite_numbers(goal, "a goal", list(task.given_goals))
     if velocity is not None:
         values = np.append(values, finite_numbers(velocity, "a velocity", list(tracker(task).goals)[3:]))
-    values = np.append(values, np.zeros(len(task.goals) - len(values)))
-    task.check_goal(values, state)
-    return task.alone(values) if isinstance(task, Fleet) else values
+    task.check_goal(values := task.whole_goal(values), state)
+    return values
 
 
 def tracker(task: Task) -> Track:
@@ -111,7 +104,7 @@ class Waypoints(Source):
                 self._goals.append(goal := checked_goal(task, waypoint, state))
             except Refusal as refusal:
                 raise Refusal(f"{self._name(index)}: {refusal}") from None
-            if task.robot.base and len(standing_columns(task)) == len(state.pose):
+            if task.robot.base and len(task.given_goals) == len(state.pose):
                 state = state._replace(pose=goal[: len(state.pose)])
 
     def begin(self, state: State) -> Array:

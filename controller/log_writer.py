@@ -13,10 +13,10 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from mcap.records import ChunkIndex
 from mcap.writer import IndexType, Writer
+from numpy.typing import NDArray
 
-from controller.rows import RowReceiver, Rows
+from controller.row_pipe import RowReceiver
 from controller.signals import ignore_ending_signals
-from controller.tasks import Task
 from firmware_bridge.errors import Fault, Refusal
 
 FORMAT = 1
@@ -25,17 +25,6 @@ CDR_LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 CHUNK_S = 0.5
 DRAIN_EVERY_S = 0.05
 ROS_TYPES = {"i8": "int64", "f8": "float64", "f4": "float32", "u4": "uint32", "u1": "uint8"}
-
-
-def log_header(task: Task, policy_sha256: str, emulated: bool, shadow: bool, speed: float) -> dict[str, Any]:
-    sizes = {
-        "joints": len(task.robot.joints),
-        "goals": len(task.goals),
-        "observations": len(task.observations),
-        "actions": len(task.actions),
-    }
-    run = {"policy_sha256": policy_sha256, "emulated": emulated, "shadow": shadow, "speed": speed}
-    return run | {"robot": task.robot.model_dump(mode="json"), "sizes": sizes}
 
 
 class _SpooledIndex:
@@ -80,7 +69,7 @@ class LogWriter:
         self._synced_size = 0
         self._sync()
 
-    def write(self, rows: Rows) -> None:
+    def write(self, rows: NDArray[np.void]) -> None:
         content, size = rows.tobytes(), rows.dtype.itemsize
         for index, moment in enumerate((rows["time_ns"] + self._epoch_offset).tolist()):
             message = CDR_LITTLE_ENDIAN + content[index * size : (index + 1) * size]

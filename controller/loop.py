@@ -9,7 +9,7 @@ import numpy as np
 
 from controller import preflight
 from controller.body import State
-from controller.clock import Clock, Schedule
+from controller.clock import REHEARSAL_NS, Clock, Schedule
 from controller.drives import Drives
 from controller.episodes import Episodes
 from controller.excitation import Excitation
@@ -21,7 +21,6 @@ from controller.robot import Robot
 from controller.rows import Ending, row_type, state_of
 from controller.stop import Approach, Stop, explain
 from controller.tasks import Task, make_task
-from controller.tasks.fleet import Fleet
 from controller.urdf import Urdf
 from controller.watch import Freshness, NoState, Overruns, Tracking
 from firmware_bridge.errors import Fault, Refusal
@@ -32,6 +31,8 @@ REPLY_SHARE, FAST_REPLY_SHARE = 0.7, 0.85
 """The part of a period for which a reply is awaited. From FAST_HZ up, wake-up jitter needs more of it."""
 FAST_HZ = 500
 HEALTH_EVERY_NS = 18_000_000
+WIND_UP_NS = 150_000
+"""What a tick still needs once it has stopped waiting for a health poll."""
 
 
 @dataclass(frozen=True)
@@ -172,15 +173,16 @@ class Loop:
     def _control(self) -> None:
         schedule, orders, episodes = self._schedule, self._orders, self.episodes
         last_slot = math.inf if orders.seconds is None else orders.seconds * self._robot.rate_hz - 1
-        # Arming takes longer than a fast loop may be blind, and nothing moved meanwhile.
-        polled_at = self._freshness.began_at = self._clock.now()
+        polled_at = self._clock.now()
+        # Arming may take longer than a loop may be blind, and nothing moved meanwhile.
+        self._freshness.note_fresh(self.state.position, polled_at)
         tracking, overruns = Tracking(self._robot, self.state, polled_at, self._units), Overruns(self._robot)
         approach: Approach | Excitation = Approach(self._robot, self.guard)
         if orders.excite:
             approach = Excitation(self.task, self.guard, lambda: self.state, orders.noise_seed)
         self._witness.beat()
         while schedule.slot < last_slot and episodes.finished != orders.episodes and not episodes.over:
-            schedule.wait()
+            schedule.wait(rehearse=self._round_trip < REHEARSAL_NS // 2)
             self._witness.listen()
             if not self._stop_asked:
                 self._follow_feeds()
@@ -205,7 +207,7 @@ class Loop:
             if schedule.woke_at - polled_at >= HEALTH_EVERY_NS:
                 polled_at = schedule.woke_at
                 for driver in self.drives.drivers:
-                    driver.check_health(schedule.next_deadline - schedule.period // 20)
+                    driver.check_health(schedule.next_deadline - max(schedule.period // 20, WIND_UP_NS))
             if not self._freshness.age(schedule.woke_at + schedule.period):
                 tracking.check(self.state, self.guard.setpoint, schedule.woke_at)
             overruns.check(schedule)
@@ -215,7 +217,7 @@ class Loop:
             self.episodes.move_goal(self._schedule.woke_at)
             if self.pose_feed:
                 self.state = self.pose_feed.correct(self.state, self._schedule.woke_at)
-                if isinstance(self.task, Fleet):
+                if self.task.fleet_size > 1:
                     goal, others = self.episodes.goal, self.pose_feed.others
                     self.episodes.goal = self.task.among(goal, self.state.pose, others)
         except Exception:

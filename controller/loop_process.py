@@ -22,7 +22,7 @@ from controller.realtime import (
     raise_priority,
 )
 from controller.robot import Robot
-from controller.rows import RowSender, open_pipe
+from controller.row_pipe import RowSender
 from controller.signals import on_signals
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import SerialLink
@@ -44,7 +44,7 @@ class Plan:
 
 class _Logger:
     def __init__(self) -> None:
-        self._reading, writing = open_pipe()
+        self._reading, writing = os.pipe()
         self.child = Child("controller.log_writer:write_log", "log", [self._reading])
         os.close(self._reading)
         self.sender = RowSender(writing)
@@ -139,8 +139,8 @@ def serve_loop(connection: "Connection[Any, Any]") -> None:
         rights.check(robot.safety.require_realtime)
         stack.callback(drop_priority)
         # Without priority, spinning would only compete with the kernel's worker that delivers the bytes.
-        for link in links if rights.priority else ():
-            link.spin_ns = min(REPLY_SPIN_NS, round(REPLY_SPIN_SHARE * robot.period_s * 1e9))
+        if rights.priority:
+            loop.drives.spin_ns = min(REPLY_SPIN_NS, round(REPLY_SPIN_SHARE * robot.period_s * 1e9))
         loop.connect(hurried)
         connection.send((rights, loop.state))
         if connection.recv()[0] != "start":

@@ -14,7 +14,6 @@ from controller.duel import TakingTurns, ToAndFro
 from controller.feeds import AGE_LIMIT_S, LONGEST_AGE_LIMIT_S, POSE, finite_numbers
 from controller.goal_file import read_columns
 from controller.goals import Drawn, Route, Source, Standing, Waypoints, checked_goal
-from controller.log_writer import log_header
 from controller.pilots import Absent, Exploration, Exploring, Pilot
 from controller.policy import Policy
 from controller.robot import Robot
@@ -127,3 +126,14 @@ def table_of(given: str | Path | ArrayLike, what: str, units: Mapping[str, str])
     if not len(rows):
         raise Refusal(f"give at least one {what}")
     return np.array([finite_numbers(row, f"a {what}", list(units)) for row in rows])
+
+
+def log_header(task: Task, policy_sha256: str, emulated: bool, shadow: bool, speed: float) -> dict[str, Any]:
+    sizes = {
+        "joints": len(task.robot.joints),
+        "goals": len(task.goals),
+        "observations": len(task.observations),
+        "actions": len(task.actions),
+    }
+    run = {"policy_sha256": policy_sha256, "emulated": emulated, "shadow": shadow, "speed": speed}
+    return run | {"robot": task.robot.model_dump(mode="json"), "sizes": sizes}

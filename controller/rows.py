@@ -1,8 +1,5 @@
-"""The record of one tick, and the pipe that carries records out of the loop."""
+"""The record of one tick."""
 
-import fcntl
-import os
-from contextlib import suppress
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -12,7 +9,6 @@ from numpy.typing import NDArray
 from controller.body import State
 
 Rows: TypeAlias = NDArray[np.void]
-PIPE_BYTES = 2**20
 
 
 class Ending(IntEnum):
@@ -50,62 +46,3 @@ def none_lost(rows: Rows, period_s: float) -> NDArray[np.bool_]:
     follows = (np.diff(rows["slot"]) == 1) | (rows["lateness_us"][1:] > period_s * 1e6)
     whole: NDArray[np.bool_] = follows & (rows["last_applied"][1:] == rows["applied"][:-1]).all(-1)
     return whole
-
-
-def open_pipe() -> tuple[int, int]:
-    reading, writing = os.pipe()
-    with suppress(OSError):
-        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    os.set_blocking(writing, False)
-    os.set_blocking(reading, False)
-    return reading, writing
-
-
-class RowSender:
-    """Never waits: a row that does not fit is dropped whole, and counted."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._unsent = b""
-        self.dropped = 0
-
-    def send(self, row: bytes) -> bool:
-        # A row larger than the pipe's atomic size may go in part. Its rest goes before any other row.
-        if self._unsent:
-            self._unsent = self._unsent[self._write(self._unsent) :]
-        if self._unsent or not (written := self._write(row)):
-            self.dropped += 1
-            return False
-        self._unsent = row[written:]
-        return True
-
-    def close(self) -> None:
-        self.dropped += bool(self._unsent)
-        os.close(self._descriptor)
-
-    def _write(self, data: bytes) -> int:
-        try:
-            return os.write(self._descriptor, data)
-        except (BlockingIOError, BrokenPipeError):
-            return 0
-
-
-class RowReceiver:
-    """Polled on a timer. A reader that waited on the pipe would cost the loop a wake-up on every tick."""
-
-    def __init__(self, descriptor: int, dtype: np.dtype[np.void]) -> None:
-        self._descriptor, self._dtype = descriptor, dtype
-        self._tail = b""
-        self.ended = False
-
-    def receive(self) -> Rows:
-        data = self._tail
-        with suppress(BlockingIOError):
-            data += (arrived := os.read(self._descriptor, PIPE_BYTES))
-            self.ended = not arrived
-        count = len(data) // self._dtype.itemsize
-        self._tail = data[count * self._dtype.itemsize :]
-        return np.frombuffer(data, self._dtype, count)
-
-    def close(self) -> None:
-        os.close(self._descriptor)

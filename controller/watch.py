@@ -33,13 +33,13 @@ class Freshness:
     def __init__(self, robot: Robot, position: Array, now: int) -> None:
         models = [joint.model for joint in robot.joints]
         self._top_speed = SPEED_MARGIN * np.array([model.no_load_speed for model in models])
-        self._limit = robot.stale_limit_s * 1e9
+        self._limit, self._watchdog = robot.stale_limit_s * 1e9, robot.watchdog_s * 1e9
+        self._longest_tick = round(2e9 * robot.period_s)
         self._expected = np.zeros((3, len(models)))
         self._leeway = np.array(
             [self._top_speed, self._top_speed, [10 * model.stall_torque for model in models]]
         )
-        self._misses, self._given_up = 0, False
-        self.stale_ticks = self.began_at = 0
+        self._given_up, self.stale_ticks = False, 0
         self.note_fresh(position, now)
 
     def prepare(self, now: int) -> None:
@@ -53,14 +53,18 @@ class Freshness:
         return int(np.count_nonzero(np.abs(sample - self._expected) <= self._leeway)) == sample.size
 
     def note_fresh(self, position: Array, now: int) -> None:
-        self._expected[0], self._fresh_at, self._misses = position, now, 0
+        self._expected[0], self._fresh_at, self._noted_at = position, now, now
+        self._misses = self._unanswered_for = 0
 
     def note_miss(self, now: int) -> bool:
         """Return whether the robot has now been blind for too long."""
         self._misses += 1
         self.stale_ticks += 1
-        # Counting misses as well keeps one lost reply after a stall of the host from being a fault.
-        self._given_up = self._misses >= 3 and now - max(self._fresh_at, self.began_at) >= self._limit
+        # While the host stalls, nothing is asked and no goal moves on, so that says nothing of the motors.
+        self._unanswered_for += min(now - self._noted_at, self._longest_tick)
+        self._noted_at = now
+        too_long = self._unanswered_for >= self._limit or now - self._fresh_at >= self._watchdog
+        self._given_up = self._misses >= 3 and too_long
         return self._given_up
 
     def age(self, now: int) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from firmware_bridge.device import Device
-from firmware_bridge.errors import Refusal
+from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link, wire_seconds
 from firmware_bridge.motors import Array, Motor, ServoModel
 
@@ -15,6 +15,7 @@ PATIENCE_S = 0.025
 """How long set-up waits for a reply. It covers the 16 ms for which a USB adapter may hold one back."""
 LARGEST_SAG = 0.3
 """Radians between goal and position beyond which a joint is not holding but blocked, or on its way."""
+MOST_UNANSWERED = 50
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,18 @@ class Found:
     model: str
     volts: float | None = None
     celsius: float | None = None
+
+
+class Unanswered:
+    """Health polls in a row that brought no answer. Without one, a restart or a trip would go unseen."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def note(self, answer: object | None) -> None:
+        self._count = self._count + 1 if answer is None else 0
+        if self._count >= MOST_UNANSWERED:
+            raise Fault("the motors' health polls go unanswered: lower the rate, or check the cable")
 
 
 class Driver(ABC):

@@ -22,6 +22,8 @@ class Link(Protocol):
 
     name: str
     baud: int
+    spin_ns: int
+    """A read stays awake this long, so that the reply finds the processor's caches warm."""
 
     def now(self) -> int: ...
 
@@ -58,9 +60,7 @@ class SerialLink:
     now = staticmethod(time.monotonic_ns)
 
     def __init__(self, device: str, baud: int) -> None:
-        self.name, self.baud = device, baud
-        self.spin_ns = 0
-        """A read stays awake this long, so that the reply finds the processor's caches warm."""
+        self.name, self.baud, self.spin_ns = device, baud, 0
         self._port = open_port(device, baud)
         self._descriptor = self._port.fileno()
         self._arrivals = Arrivals()

@@ -26,6 +26,9 @@ from sim.terminal import Terminal
 from sim.trace import Trace
 
 PRIORITY = LOOP_PRIORITY - 1
+FAST_STEP_NS = 2_000_000
+SPIN_NS = 300_000
+"""A reply that is due this soon is waited for awake, since waking would make it late."""
 
 
 class Emulator:
@@ -115,11 +118,9 @@ class _Server:
         bench, terminals = self._bench, self._terminals
         while True:
             replies_due = [wire.outbox[0][0] for wire in bench.wires if wire.outbox]
-            # A physics step must not make a reply late, unless the reply is a whole step away.
-            wake_at = (
-                min(*replies_due, bench.next_step_at + bench.step_ns) if replies_due else bench.next_step_at
-            )
-            for descriptor in self._arrivals.wait(wake_at):
+            wake_at = min([*replies_due, self._step_at_latest()])
+            spin_ns = SPIN_NS if replies_due and wake_at - time.monotonic_ns() < SPIN_NS else 0
+            for descriptor in self._arrivals.wait(wake_at, spin_ns):
                 if descriptor in terminals:
                     terminals[descriptor].listen()
                 else:
@@ -129,9 +130,16 @@ class _Server:
                 terminal.speak(now)
                 if terminal.wire.unplugged:
                     terminals.pop(terminal.descriptor).close()
-            if now >= bench.next_step_at + bench.step_ns * any(wire.outbox for wire in bench.wires):
+            answered = replies_due and not any(wire.outbox for wire in bench.wires)
+            if now >= (bench.next_step_at if answered else self._step_at_latest()):
                 bench.advance(now)
                 self._play_waiting_faults(now)
+
+    def _step_at_latest(self) -> int:
+        """Physics must not hold up a reply. A fast host may ask at any moment, except just after one."""
+        bench = self._bench
+        in_the_way = bench.step_ns <= FAST_STEP_NS or any(wire.outbox for wire in bench.wires)
+        return bench.next_step_at + bench.step_ns * in_the_way
 
     def _answer(self, question: str, value: Any) -> object:
         if question == "truth":

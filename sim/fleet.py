@@ -11,8 +11,7 @@ from sim.batch import Outcome, RobotBatch
 
 
 def fleet_size(robot: Robot) -> int:
-    """Return how many robots share a world."""
-    return task.settings.size if isinstance(task := make_task(robot), Fleet) else 1
+    return make_task(robot).fleet_size
 
 
 def robot_batch(robot: Robot, count: int, hold: int = 1, episode_seconds: float | None = None) -> RobotBatch:

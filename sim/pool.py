@@ -66,19 +66,22 @@ class Pool:
     """
 
     def __init__(
-        self, make_batch: Callable[[int], Batch], count: int, workers: int, together: int = 1
+        self, make_batch: Callable[[int], Batch], count: int, workers: int, together: int = 1, own: float = 0
     ) -> None:
-        """Each `together` slots share a world, and so a process."""
+        """Each `together` slots share a world, and so a process. This one keeps the share `own` of them."""
         self.count, worlds = count, np.arange(count).reshape(-1, together)
-        shares = [share.ravel() for share in np.array_split(worlds, min(max(workers, 1), len(worlds)))]
+        kept = int(own * len(worlds)) if workers else len(worlds)
+        handed_out = np.array_split(worlds[kept:], max(workers, 1))
+        shares = [share.ravel() for share in (worlds[:kept], *handed_out) if share.size]
         self._shares = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]
         self._parts: list[Child | _Local] = []
-        for share in shares:
-            if workers:
-                self._parts.append(Child(f"{__name__}:_work", "simulator"))
-                self._parts[-1].send((make_batch, len(share)))
-            else:
-                self._parts.append(_Local(Episodes(make_batch(count))))
+        for share in shares[bool(kept) :]:
+            self._parts.append(Child(f"{__name__}:_work", "simulator"))
+            self._parts[-1].send((make_batch, len(share)))
+        self.workers = len(self._parts)
+        if kept:
+            # It comes first, so that its work is done while the workers do theirs.
+            self._parts.insert(0, _Local(Episodes(make_batch(kept * together))))
 
     def __enter__(self) -> Self:
         return self

@@ -51,7 +51,7 @@ class VirtualClock:
 class VirtualLink:
     def __init__(self, wire: Wire, clock: VirtualClock) -> None:
         self._wire, self._clock = wire, clock
-        self.name, self.baud = "virtual", wire.device.baud
+        self.name, self.baud, self.spin_ns = "virtual", wire.device.baud, 0
         self._queue: list[bytes] | None = None
 
     def now(self) -> int:

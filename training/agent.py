@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from training.settings import Settings
 from training.td3 import TD3
 
 LEARNERS: dict[str, Callable[[Spaces, Settings], Learner]] = {"td3": TD3, "sac": SAC, "ppo": PPO, "dqn": DQN}
+PRODUCTS_A_THREAD, MOST_THREADS = 2**23, 4
 
 
 class Heritage(NamedTuple):
@@ -146,14 +148,19 @@ class Agent:
         return torch.from_numpy(rows)
 
 
+def product_threads(settings: Settings, free_cores: int) -> int:
+    largest = max((inputs * outputs for inputs, outputs in pairwise(settings.hidden)), default=0)
+    return max(1, min(free_cores, largest * settings.batch_size // PRODUCTS_A_THREAD, MOST_THREADS))
+
+
 @contextmanager
-def learning_mode() -> Iterator[None]:
-    """One thread, since more slow small networks down; no autograd; no denormals, which are slow too."""
+def learning_mode(product_threads: int = 1) -> Iterator[None]:
+    """No autograd, and no denormals, which are slow. Only a large matrix product gains from threads."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
-        with threadpool_limits(1, user_api="blas"), torch.inference_mode():
+        with threadpool_limits(product_threads, user_api="blas"), torch.inference_mode():
             yield
     finally:
         torch.set_flush_denormal(False)

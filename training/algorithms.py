@@ -23,7 +23,7 @@ ON_GYMNASIUM: Mapping[str, Changes] = {
     },
     "dqn": {
         **{"envs": 8, "hidden": (64, 64), "batch_size": 128, "updates_per_step": 0.25},
-        **{"gamma": 0.99, "n_step": 8, "tau": 0.02},
+        **{"gamma": 0.99, "n_step": 8, "tau": 0.02, "critic_lr": 4e-3},
     },
 }
 ON_A_ROBOT: Mapping[str, Changes] = {

@@ -1,23 +1,31 @@
 """Gathering experience in a way that can be taken up again in the middle of an episode."""
 
+import os
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
 from controller.robot import Robot
+from controller.urdf import Urdf
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.motors import Array
 from sim.batch import Outcome
 from sim.environment import GymBatch
 from sim.evaluation import TRAINING, episode_seed
 from sim.fleet import fleet_size, robot_batch
+from sim.physical_urdf import flywheels
 from sim.pool import Pool
 from training.agent import Agent
 from training.settings import Settings
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+MOST_WORKERS = 4
+LIGHT_LEARNING = 2e6
+OWN_SHARE = 0.25
+"""Of the environments, which the learner simulates itself rather than wait for a lone worker."""
 
 
 def training_pool(subject: Robot | str, settings: Settings, workers: int | None = None) -> Pool:
@@ -29,7 +37,18 @@ def training_pool(subject: Robot | str, settings: Settings, workers: int | None 
     make_batch = partial(
         robot_batch, subject, hold=settings.hold(subject), episode_seconds=settings.episode_seconds
     )
-    return Pool(make_batch, settings.envs, 1 if workers is None else workers, size)
+    if workers is not None:
+        return Pool(make_batch, settings.envs, workers, size)
+    spare_cores = len(os.sched_getaffinity(0)) - 1
+    own = OWN_SHARE if spare_cores == 1 and _learner_would_wait(subject, settings) else 0
+    return Pool(make_batch, settings.envs, min(spare_cores, MOST_WORKERS), size, own)
+
+
+def _learner_would_wait(robot: Robot, settings: Settings) -> bool:
+    """Contacts and gears make PyBullet's solver iterate, which takes longer than a small network learns."""
+    weights = sum(inputs * outputs for inputs, outputs in pairwise((*settings.hidden, settings.hidden[-1])))
+    light = weights * settings.batch_size * settings.updates_per_step < LIGHT_LEARNING
+    return light and bool(robot.base or flywheels(robot, Urdf(robot.urdf_xml)))
 
 
 class Collector:

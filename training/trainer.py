@@ -1,5 +1,6 @@
 """The training run: collect, learn, evaluate, keep snapshots."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -19,7 +20,7 @@ from controller.tasks import make_task
 from firmware_bridge.errors import Fault, Refusal
 from sim.evaluation import SELECTION, Evaluation, episode_seed, evaluation_pool, play_episodes, stored_subject
 from sim.pool import Pool
-from training.agent import Agent, learning_mode
+from training.agent import Agent, learning_mode, product_threads
 from training.algorithms import family_of
 from training.bias import Rollouts, true_bias
 from training.board import Board
@@ -84,7 +85,7 @@ def train(
     """Train a policy on a robot or a Gymnasium environment until the run holds `steps` steps in all.
 
     Ctrl-C saves everything and returns with `interrupted` set. `workers` processes simulate a robot, and
-    0 means this one. Their number does not change the result.
+    0 means this one. Their number does not change the result. Without it, all cores may be used.
     """
     if robot and env:
         raise Refusal("give a robot or --env, not both")
@@ -108,7 +109,8 @@ def train(
         pool = stack.enter_context(training_pool(subject, resolved, workers))
         judged = subject if isinstance(subject, str) else resolved.simulated(subject)
         judges = stack.enter_context(evaluation_pool(judged, resolved.eval_episodes, workers))
-        stack.enter_context(learning_mode())
+        free_cores = len(os.sched_getaffinity(0)) - pool.workers if workers is None else 1
+        stack.enter_context(learning_mode(product_threads(resolved, free_cores)))
         return stack.enter_context(closing(_Run(folder, subject, resolved, pool, judges))).finish(
             stop, on_progress
         )

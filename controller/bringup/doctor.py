@@ -58,7 +58,7 @@ class _Tap:
     """A link that notices whether what it writes comes back."""
 
     def __init__(self, link: Link) -> None:
-        self.name, self.baud = link.name, link.baud
+        self.name, self.baud, self.spin_ns = link.name, link.baud, 0
         self.now, self.drop_output, self.close = link.now, link.drop_output, link.close
         self._link, self._written, self._heard = link, b"", b""
 

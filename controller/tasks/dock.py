@@ -116,7 +116,7 @@ class Dock(Task):
     def check_goal(self, goal: Array, state: State) -> None:
         limits = self.settings
         if not self._fenced(goal[:2]):
-            raise Refusal(f"goal {goal.tolist()} is not {limits.fence_margin} m inside safety.fence")
+            raise Refusal(f"goal {goal[:3].tolist()} is not {limits.fence_margin} m inside safety.fence")
         distance = np.linalg.norm(goal[:2] - state.pose[:2])
         if distance > limits.max_distance + limits.tolerance:
             raise Refusal(f"the goal is {distance:.2f} m away, and training covered {limits.max_distance} m")

@@ -39,8 +39,9 @@ class Fleet(Dock):
 
     def __init__(self, robot: Robot) -> None:
         super().__init__(robot)
+        self._dock = dict(self.goals)
         for number in range(1, self.settings.neighbours + 1):
-            self.goals |= {f"neighbour{number}.{name}": unit for name, unit in list(self.goals.items())[:3]}
+            self.goals |= {f"neighbour{number}.{name}": unit for name, unit in self._dock.items()}
             self.observations |= {f"neighbour{number}.{name}": "1" for name in SEEN}
         self._nobody = np.tile([NOWHERE, NOWHERE, 0], (self.settings.neighbours, 1))
         self.draw_layout(np.random.default_rng(0))
@@ -50,16 +51,23 @@ class Fleet(Dock):
         envs = self.settings.size * -(-TRAINED_AT_ONCE // self.settings.size)
         return {**Dock.training, "envs": envs, "steps": 140_000, "lr_decay_steps": 140_000}
 
+    @property
+    def fleet_size(self) -> int:
+        return self.settings.size
+
+    @property
+    def given_goals(self) -> dict[str, str]:
+        return self._dock
+
     def among(self, goal: Array, pose: Array, others: Array) -> Array:
-        """Return `goal` with the nearest of the poses `others`, shaped (..., any number, 3)."""
         nobody = np.broadcast_to(self._nobody, pose.shape[:-1] + self._nobody.shape)
         others = np.concatenate([others, nobody], axis=-2)
         order = self.gaps(pose, others).argsort(-1, kind="stable")[..., : len(self._nobody), None]
         nearest = np.take_along_axis(others, order, axis=-2)
         return np.concatenate([goal[..., :3], nearest.reshape(*pose.shape[:-1], -1)], axis=-1)
 
-    def alone(self, goal: Array) -> Array:
-        return np.append(goal[:3], self._nobody)
+    def whole_goal(self, given: Array) -> Array:
+        return np.append(given, self._nobody)
 
     def gaps(self, pose: Array, others: Array) -> Array:
         """Return the metres between a base's circle and each other's. Below zero they have collided."""
@@ -99,7 +107,7 @@ class Fleet(Dock):
         return super().success(state, goal[..., :3])
 
     def draw_goal(self, random: np.random.Generator, state: State) -> Array:
-        return self.alone(super().draw_goal(random, state))
+        return self.whole_goal(super().draw_goal(random, state))
 
     def draw_layout(self, random: np.random.Generator) -> tuple[Array, Array]:
         """Return a start and a dock for each base, all in one arena, so that their ways cross."""
@@ -117,7 +125,7 @@ class Fleet(Dock):
         raise Refusal(f"there is no room for {limits.size} bases: widen task.arena and safety.fence")
 
     def true_goal(self, goal: Array, believed: State, true: State) -> Array:
-        return self.alone(super().true_goal(goal[:3], believed, true))
+        return self.whole_goal(super().true_goal(goal[:3], believed, true))
 
     def _neighbours(self, goal: Array) -> Array:
         return goal[..., 3:].reshape(*goal.shape[:-1], len(self._nobody), 3)

@@ -52,6 +52,23 @@ class Task(ABC):
     def episode_ticks(self) -> int:
         return max(1, round(self.settings.episode_seconds * self.robot.rate_hz))
 
+    @property
+    def fleet_size(self) -> int:
+        """How many robots share a simulated world. Several need a pose feed on the real floor."""
+        return 1
+
+    @property
+    def given_goals(self) -> dict[str, str]:
+        """The first of `goals`, which a user gives for a goal that stands still."""
+        return self.goals
+
+    def whole_goal(self, given: Array) -> Array:
+        return np.append(given, np.zeros(len(self.goals) - len(given)))
+
+    def among(self, goal: Array, pose: Array, others: Array) -> Array:
+        """Return `goal` with what it holds of a fleet's other poses, shaped (..., any number, 3)."""
+        return goal
+
     @abstractmethod
     def draw_goal(self, random: np.random.Generator, state: State) -> Array:
         """Return a goal for an episode that starts in `state`."""

@@ -45,6 +45,10 @@ class Track(Reach):
             **{f"{name}.catching_up": "rad" for name in robot.joint_names},
         }
 
+    @property
+    def given_goals(self) -> dict[str, str]:
+        return dict(list(self.goals.items())[:3])
+
     def observe(self, state: State, goal: Array) -> Array:
         seen = super().observe(state, goal[..., :3])
         velocity, error = goal[..., 3:], goal[..., :3] - state.pose

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import cycle
 
+from firmware_bridge.driver import Unanswered
 from firmware_bridge.errors import Fault
 from firmware_bridge.odrive import codec, firmware
 from firmware_bridge.odrive.axis import Axis
@@ -24,6 +25,7 @@ class Health:
         self._expected = 0.0
         self._answer: float | None = None
         self._question, self._deadline, self._strikes = -1, 0, 0
+        self._unanswered = Unanswered()
 
     def ask(self, last_frame: bytes, deadline: int) -> None:
         if not self._console.in_step or not last_frame:
@@ -47,6 +49,7 @@ class Health:
         """Return the property that was wrong, or raise Fault if that cannot be put down to noise."""
         self.collect()
         (axis, name), answer, self._answer = self._poll, self._answer, None
+        self._unanswered.note(answer)
         if answer is None:
             return None
         self._strikes = 0 if same(answer, self._expected) else self._strikes + 1

@@ -4,11 +4,10 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from firmware_bridge.driver import Unanswered
 from firmware_bridge.errors import Fault
 from firmware_bridge.servos.bus import RegisterBus
 from firmware_bridge.servos.registers import Register
-
-MOST_UNANSWERED = 50
 
 
 class Poll(NamedTuple):
@@ -23,7 +22,7 @@ class Poll(NamedTuple):
 class Rotation:
     def __init__(self, bus: RegisterBus, polls: Sequence[Poll], name: Callable[[Sequence[int]], str]) -> None:
         self._bus, self._polls, self._name = bus, deque(polls), name
-        self._strikes = self._unanswered = 0
+        self._strikes, self._unanswered = 0, Unanswered()
         self._overdue: Callable[[], None] | None = None
 
     def check_next(self, deadline: int) -> None:
@@ -42,9 +41,7 @@ class Rotation:
 
     def _judge(self, expected: Mapping[int, int], stored: Mapping[int, int] | None) -> None:
         poll = self._polls[0]
-        self._unanswered = self._unanswered + 1 if stored is None else 0
-        if self._unanswered >= MOST_UNANSWERED:
-            raise Fault("the servos' health polls go unanswered: lower the rate, or check the cable")
+        self._unanswered.note(stored)
         if stored is not None:
             wrong = [servo_id for servo_id, value in expected.items() if stored[servo_id] != value]
             self._strikes = self._strikes + 1 if wrong else 0

@@ -7,7 +7,7 @@ from itertools import cycle
 
 import numpy as np
 
-from firmware_bridge.driver import TRIES, Driver, Found
+from firmware_bridge.driver import TRIES, Driver, Found, Unanswered
 from firmware_bridge.errors import Fault, Refusal
 from firmware_bridge.link import Link
 from firmware_bridge.motors import RPM, Array, Motor
@@ -47,6 +47,7 @@ class Zlac8015dDriver(Driver):
         """Each channel's last position, counted on past the wrap of its 32 bits."""
         self._requests = [self._state_request(0)]
         self._tag = self._offline_ms = self._ignored_goals = 0
+        self._unanswered = Unanswered()
         self._reports_condition = False
         self._last_frame = self.encode(np.zeros(len(motors)))
         self._polls = cycle(_POLLS)
@@ -173,7 +174,7 @@ class Zlac8015dDriver(Driver):
 
     def check_health(self, deadline: int) -> None:
         register, size = (board.TARGETS, 2) if self._ignored_goals else next(self._polls)
-        stored = self._client.poll(register, size, deadline)
+        self._unanswered.note(stored := self._client.poll(register, size, deadline))
         if stored is None:
             return
         if register == board.OFFLINE_TIME and stored[0] != self._offline_ms:

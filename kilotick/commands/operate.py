@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -65,6 +66,9 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Control a robot with a policy, and log every tick."""
+    from controller.loop_start import start_ahead
+
+    start_ahead()
     directed = excite or any(given is not None for given in (goal, waypoints, path))
     seconds = EXCITE_S if excite and seconds is None else seconds
     random_goals = random_goals or (not directed and (emulate or shadow))
@@ -108,14 +112,13 @@ def run(
 
 def supervise(controller: Controller, seconds: float | None, episodes: int | None) -> RunResult:
     """Show the status until the run ends, or until a key or a signal stops it."""
-    with (
-        on_any_key(controller.request_stop) as listening,
-        progress("run", bool(seconds or episodes)) as update,
-    ):
+    with on_any_key(controller.request_stop) as listening, ExitStack() as stack:
+        # The bar's library is slow to load, and the first tick need not wait for it.
+        bar = cache(lambda: stack.enter_context(progress("run", bool(seconds or episodes))))
 
         def show(now: Status) -> None:
             share = max(now.seconds / (seconds or math.inf), now.episodes / (episodes or math.inf))
-            update(share, text.status(now) + "  (any key stops)" * listening)
+            bar()(share, text.status(now) + "  (any key stops)" * listening)
 
         return controller.run(show)
 

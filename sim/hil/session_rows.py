@@ -14,8 +14,9 @@ from mcap.reader import make_reader
 from controller.controller import checked_robot
 from controller.drives import check_protected
 from controller.log_reader import read_log
-from controller.log_writer import LogWriter, log_header
+from controller.log_writer import LogWriter
 from controller.loop import Orders
+from controller.orders import log_header
 from controller.policy import Policy
 from controller.realtime import Rights
 from controller.robot_file import changed

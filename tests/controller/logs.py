@@ -7,8 +7,9 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 import tomlkit
 
-from controller.log_writer import LogWriter, log_header
+from controller.log_writer import LogWriter
 from controller.loop import Orders
+from controller.orders import log_header
 from controller.robot_file import PRESETS, changed, load_robot
 from controller.tasks import make_task
 from sim.virtual import VirtualRig

@@ -102,6 +102,7 @@ def test_a_flood_of_readings_is_thinned_and_its_newest_gets_through():
     assert len(sent) == 11 and sent[-1] == now
 
 
+@pytest.mark.real_time
 def test_a_controller_feeds_the_loop_and_may_be_stopped_again_and_again(tmp_path):
     robot = preset("agv", rate_hz=10)
     policy, log = constant_policy(robot, [0.0, 0.0]), tmp_path / "fed.mcap"

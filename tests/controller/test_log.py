@@ -1,4 +1,5 @@
 import io
+import os
 
 import numpy as np
 import pytest
@@ -6,9 +7,10 @@ from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 
 from controller import log_writer
-from controller.log_writer import LogWriter, log_header
+from controller.log_writer import LogWriter
 from controller.loop import Orders
-from controller.rows import RowReceiver, RowSender, open_pipe
+from controller.orders import log_header
+from controller.row_pipe import RowReceiver, RowSender
 from controller.spaces import Spaces
 from controller.tasks import TASKS, make_task
 from controller.tasks.reach import Reach
@@ -141,7 +143,7 @@ def test_other_files_and_newer_formats_are_refused(rows, save, tmp_path, monkeyp
 
 @pytest.mark.parametrize("size", [500, 20_000])
 def test_a_full_pipe_drops_whole_rows_and_counts_them(size):
-    reading, writing = open_pipe()
+    reading, writing = os.pipe()
     sender, receiver = RowSender(writing), RowReceiver(reading, np.dtype([("row", "u1", size)]))
     received = []
     for index in range(6000):

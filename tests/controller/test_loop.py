@@ -1,5 +1,7 @@
 """The production loop on a virtual clock, judged from the emulated robot's side."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 
@@ -132,3 +134,32 @@ def test_the_time_spent_arming_does_not_count_as_blind():
     loop.connect()
     summary = loop.run(Deafening())
     assert summary.stale >= 4 and summary.stopped_by is None
+
+
+def deafened(stall_s, stalls, deaf_s):
+    """Lose all replies for `deaf_s` from slot 20 of a 1 kHz run, while the host stalls on its first ticks."""
+    robot = preset("arm", rate_hz=1000)
+    rig, rows = VirtualRig(robot), count()
+    wire = rig.bench.wires[0]
+
+    def disturb(_):
+        if (number := next(rows) - 20) == 0:
+            wire.on_reply = lambda data: b""
+            rig.clock.after(deaf_s, lambda: setattr(wire, "on_reply", bytes))
+        if 0 <= number < stalls:
+            rig.clock.sleep(stall_s)
+
+    return rig.run(constant_policy(robot, [0] * 7), Orders(seconds=0.4), disturb)
+
+
+def test_a_few_replies_lost_after_a_pause_of_the_host_are_no_fault():
+    summary = deafened(stall_s=0.018, stalls=1, deaf_s=0.024).summary
+    assert summary.stale >= 5 and summary.stopped_by is None
+
+
+@pytest.mark.parametrize(("stalls", "within_s"), [(0, 0.021), (10, 0.125)])
+def test_a_host_that_keeps_stalling_is_blind_no_longer_than_the_watchdog_waits(stalls, within_s):
+    run = deafened(stall_s=0.03, stalls=stalls, deaf_s=0.35)
+    stopped_at = run.rows["time_ns"][run.rows["ending"] == Ending.FAULT][0]
+    assert "no valid reply" in run.summary.stopped_by
+    assert 0.019 <= (stopped_at - run.rows["time_ns"][20]) / 1e9 <= within_s

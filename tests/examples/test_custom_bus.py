@@ -14,6 +14,8 @@ from firmware_bridge import registry
 from sim.virtual import VirtualRig
 from tests import support
 
+pytestmark = pytest.mark.real_time
+
 EXAMPLE = Path(__file__).parents[2] / "examples/custom_bus"
 ORDERS = Orders(random_goals=True, seed=0, seconds=1)
 

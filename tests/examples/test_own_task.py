@@ -11,6 +11,8 @@ from controller.orders import Orders
 from sim.virtual import VirtualRig
 from tests import support
 
+pytestmark = pytest.mark.real_time
+
 EXAMPLE = Path(__file__).parents[2] / "examples/own_task"
 QUICK = {"envs": 2, "random_steps": 100, "batch_size": 16, "eval_episodes": 2}
 

@@ -1,7 +1,11 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 from tests.controller.following import ROBOT, follower
+
+pytestmark = pytest.mark.real_time
 
 EXAMPLE = Path(__file__).parents[2] / "examples/set_goals.py"
 

@@ -286,3 +286,17 @@ def test_release_cuts_torque(host):
         driver.release()
     host.clock.sleep(0.01)
     assert not any(host.powered)
+
+
+def test_health_polls_that_never_get_an_answer_are_a_fault(host):
+    if host.robot.buses[0].protocol == "native":
+        pytest.skip("each state of this bus tells its health")
+    host.enable()
+    with pytest.raises(Fault, match="health polls go unanswered"):
+        for _ in range(60):
+            host.wire.on_reply = bytes
+            host.state()
+            host.drives.send(host.drives.encode(command(host, 0), harmless=False))
+            host.wire.on_reply = lambda data: b""
+            host.driver.check_health(host.clock.now() + host.period // 2)
+            host.clock.sleep(0.01)

@@ -10,6 +10,8 @@ import kilotick
 from tests.firmware_bridge.servo_support import eventually
 from tests.support import preset
 
+pytestmark = pytest.mark.real_time
+
 TICK = math.tau / 4096
 WRIST = 7
 packets = sdk.PacketHandler(2.0)

@@ -9,6 +9,8 @@ import scservo_sdk as sdk
 import kilotick
 from tests.firmware_bridge.servo_support import eventually
 
+pytestmark = pytest.mark.real_time
+
 TICK = math.tau / 4096
 IDS = [1, 2, 3, 4, 5, 6]
 

@@ -10,6 +10,8 @@ import pytest
 from firmware_bridge.errors import Fault
 from firmware_bridge.link import SerialLink
 
+pytestmark = pytest.mark.real_time
+
 SECOND = 10**9
 
 

@@ -23,6 +23,8 @@ from sim.emulator import Emulator
 from tests.firmware_bridge.servo_support import eventually
 from tests.support import preset
 
+pytestmark = pytest.mark.real_time
+
 
 def test_their_client_drives_the_emulated_board():
     with Emulator("hub-agv") as emulator, ModbusSerialClient(emulator.port, baudrate=115200) as modbus:

@@ -22,6 +22,8 @@ from tests.support import command, constant_policy, kilotick, kilotick_json
 RUN = ("run", "policy.onnx", "--robot", "robot.toml")
 WITHOUT_EXTRAS = """
 import sys
+
+pytestmark = pytest.mark.real_time
 for name in ("torch", "onnx", "pybullet", "gymnasium", "tensorboard"):
     sys.modules[name] = None
 """

@@ -1,7 +1,11 @@
 """Recording and comparing from the command line, against emulated motors in real time."""
 
+import pytest
+
 from kilotick import Ending, load_robot, read_log
 from tests.support import kilotick, kilotick_json
+
+pytestmark = pytest.mark.real_time
 
 
 def test_excite_needs_no_policy_and_its_log_does_not_tell_the_emulators_plant(tmp_path):

@@ -56,6 +56,7 @@ def test_rows_on_the_virtual_clock(wiring, row):
         ("arm-native", "disk"),
     ],
 )
+@pytest.mark.real_time
 def test_rows_with_real_processes(wiring, row):
     check(wiring, row)
 
@@ -164,6 +165,7 @@ def test_a_row_fails_without_its_guard(guard, monkeypatch):
         ("second-owner", "import fcntl; fcntl.flock = lambda *_: None"),
     ],
 )
+@pytest.mark.real_time
 def test_a_process_row_fails_without_its_guard(row, sabotage, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(sabotage)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")

@@ -83,6 +83,7 @@ def test_the_loop_sees_the_nearest_of_the_others_and_stops_without_the_feed(tmp_
     assert len(kilotick.read_log(log).transitions().reward) > 20
 
 
+@pytest.mark.real_time
 def test_real_motors_get_no_torque_before_the_others_are_known():
     with kilotick.Emulator(FLEET) as motors:
         base = kilotick.Controller(
@@ -97,6 +98,7 @@ def test_real_motors_get_no_torque_before_the_others_are_known():
             base.stop()
 
 
+@pytest.mark.real_time
 def test_the_example_runs_three_loops(capsys):
     main = runpy.run_path(str(Path(__file__).parents[2] / "examples/fleet.py"))["main"]
     main(constant_policy(FLEET, [0.2, 0]), FLEET, seconds=1)

@@ -9,6 +9,8 @@ from controller.robot_file import load_robot
 from kilotick import Controller, Emulator, Refusal
 from tests.support import constant_policy, kilotick, kilotick_json
 
+pytestmark = pytest.mark.real_time
+
 
 @pytest.fixture(scope="module")
 def port():

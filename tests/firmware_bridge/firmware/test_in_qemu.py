@@ -22,6 +22,8 @@ from firmware_bridge.native.driver import NativeDriver
 from tests.firmware_bridge.firmware.tools import FIRMWARE, SOURCES, STRICT, build, require
 from tests.support import command, constant_policy, kilotick, preset
 
+pytestmark = pytest.mark.real_time
+
 # Slow enough for a busy machine, on which QEMU may wait a long time for a core.
 RATE_HZ, WATCHDOG_US, BAUD = 5, 1_000_000, 1_000_000
 
