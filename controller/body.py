@@ -12,6 +12,8 @@ from controller.urdf import Urdf
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
+NUDGE = 1e-5
+
 
 class State(NamedTuple):
     """What a robot knows of itself at one tick. Every array may have leading batch axes."""
@@ -41,6 +43,13 @@ class Body(ABC):
     def clearances(self, position: Array, last_position: Array, last_pose: Array) -> Array:
         """Return the metres left to each boundary at `position`, negative beyond it."""
 
+    def closing(self, state: State) -> tuple[Array, Array]:
+        """Return the clearances, and what a unit of each joint takes from them: (..., joints, boundaries)."""
+        position = state.position[..., None, :]
+        nudged = position + NUDGE * np.eye(1 + position.shape[-1], position.shape[-1], -1)
+        gaps = self.clearances(nudged, position, state.pose[..., None, :])
+        return gaps[..., 0, :], (gaps[..., :1, :] - gaps[..., 1:, :]) / NUDGE
+
     def first_state(self, position: Array) -> State:
         """Return the state of a robot that stands still and has just been switched on."""
         pose = self.locate(position, position, np.zeros((*position.shape[:-1], 3)))
@@ -67,7 +76,18 @@ class Arm(Body):
         return self.chain.tool(position)
 
     def clearances(self, position: Array, last_position: Array, last_pose: Array) -> Array:
-        points = self.chain.points(position)
+        return self._clearances_of(self.chain.points(position))
+
+    def closing(self, state: State) -> tuple[Array, Array]:
+        """Nudging each joint in turn would cost the square of their number."""
+        points, lifts = self.chain.lifts(state.position)
+        closing = -lifts[..., 1:]
+        if self._workspace is not None:
+            slopes = self.chain.slopes(state.position)
+            closing = np.concatenate([closing, -slopes, slopes], axis=-1)
+        return self._clearances_of(points), closing
+
+    def _clearances_of(self, points: Array) -> Array:
         # The first joint cannot move, and may well sit below the floor's margin.
         heights = points[..., 1:, 2] - self._floor
         if self._workspace is None:

@@ -11,7 +11,6 @@ from firmware_bridge.motors import Array
 
 SERVO_LAG_S = 0.08
 """Allowance between sending a command and measuring its effect."""
-NUDGE = 1e-5
 
 
 class Guard:
@@ -37,7 +36,6 @@ class Guard:
         self.stopping_s = float((self.max_speed / self._acceleration).max())
         # Closing a gap no faster than this leaves room to brake, with the servo's lag on top.
         self._approach_s = self.stopping_s + 2 * SERVO_LAG_S + period
-        self._nudges = np.vstack([np.zeros(len(joints)), NUDGE * np.eye(len(joints))])
         self.applied: Array = np.zeros_like(state.position)
         self.setpoint: Array = state.position.copy()
         """The last goal of each joint in position mode, and the measured position of the others."""
@@ -114,10 +112,8 @@ class Guard:
 
     def _approach_rates(self, state: State) -> Array:
         """Return (..., joints, boundaries): the share of the allowed closing speed that 1 rad/s uses."""
-        position = state.position[..., None, :]
-        gaps = self._body.clearances(position + self._nudges, position, state.pose[..., None, :])
-        closing = (gaps[..., :1, :] - gaps[..., 1:, :]) * (self._approach_s / NUDGE)
-        return closing / np.maximum(gaps[..., :1, :], 1e-4)
+        gaps, closing = self._body.closing(state)
+        return closing * (self._approach_s / np.maximum(gaps[..., None, :], 1e-4))
 
     def _bound_torques(self, state: State, slowest: Array, fastest: Array, approach: Array) -> None:
         """A torque fades as the measured speed nears its limit, and opposes it beyond."""

@@ -62,6 +62,7 @@ class Chain:
         at_zero, nudged = (self._transforms(np.full(len(driven), step))[: len(moving)] for step in (0, NUDGE))
         changes = (np.linalg.solve(at_zero, nudged - at_zero) / NUDGE).swapaxes(-1, -2)
         self._nudged_turns, self._nudged_shifts = changes[:, :3, :3], changes[:, 3:, :3]
+        self._carries = np.triu(np.ones((len(moving), self._length)))
 
     def tool(self, position: Array) -> Array:
         """Return the tool's position in the root frame: (..., joints) gives (..., 3)."""
@@ -75,16 +76,16 @@ class Chain:
         return _chained(self._transforms(position)[..., : self._length, :, :])[..., :3, 3]
 
     def slopes(self, position: Array) -> Array:
-        """Return how far the tool moves for each unit of each joint: (..., joints, 3).
-
-        Each joint's frame is nudged on its own, and carries the tool as it lies in that frame.
-        """
-        frames = _chained(self._transforms(position)[..., : self._length, :, :])
-        turns, origins = frames[..., :-1, :3, :3], frames[..., :-1, :3, 3]
-        levers = (frames[..., -1:, :3, 3] - origins)[..., None, :] @ turns
-        moves = (levers @ self._nudged_turns + self._nudged_shifts) @ turns.swapaxes(-1, -2)
-        slopes: Array = self._leaders @ moves[..., 0, :]
+        """Return how far the tool moves for each unit of each joint: (..., joints, 3)."""
+        points, spins, drifts = self._motions(position)
+        slopes: Array = self._leaders @ (points[..., None, -1:, :] @ spins + drifts)[..., 0, :]
         return slopes
+
+    def lifts(self, position: Array) -> tuple[Array, Array]:
+        """Return `points`, and how far a unit of each joint lifts each of them: (..., joints, points)."""
+        points, spins, drifts = self._motions(position)
+        lifts = spins[..., 2] @ points.swapaxes(-1, -2) + drifts[..., 2]
+        return points, self._leaders @ (lifts * self._carries)
 
     def solve(self, goal: Array, start: Array, lower: Array, upper: Array) -> Array:
         """Return the pose near `start` that brings the tool closest to `goal`, by damped least squares."""
@@ -94,6 +95,14 @@ class Chain:
             step = joint_steps(self.slopes(position), error, np.square(error).sum(-2, keepdims=True) + 1e-6)
             position = np.clip(position + step[..., 0], lower, upper)
         return position
+
+    def _motions(self, position: Array) -> tuple[Array, Array, Array]:
+        """Return `points`, and for each moving joint what moves a point p by p @ spin + drift."""
+        frames = _chained(self._transforms(position)[..., : self._length, :, :])
+        turns, points = frames[..., :-1, :3, :3], frames[..., :3, 3]
+        back = turns.swapaxes(-1, -2)
+        spins = turns @ self._nudged_turns @ back
+        return points, spins, self._nudged_shifts @ back - points[..., :-1, None, :] @ spins
 
     def _transforms(self, position: Array) -> Array:
         flat: Array = np.sin(position @ self._angles + self._phases) @ self._turning

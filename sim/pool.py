@@ -71,7 +71,9 @@ class Pool:
         """Each `together` slots share a world, and so a process. This one keeps the share `own` of them."""
         self.count, worlds = count, np.arange(count).reshape(-1, together)
         kept = int(own * len(worlds)) if workers else len(worlds)
-        handed_out = np.array_split(worlds[kept:], max(workers, 1))
+        # NumPy rounds the products of a lone row differently, and the sharing must not change a result.
+        kept *= not workers or kept * together > 1
+        handed_out = np.array_split(worlds[kept:], max(min(workers, worlds[kept:].size // 2), 1))
         shares = [share.ravel() for share in (worlds[:kept], *handed_out) if share.size]
         self._shares = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]
         self._parts: list[Child | _Local] = []

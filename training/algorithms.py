@@ -18,8 +18,9 @@ EVERYWHERE: Mapping[str, Changes] = {
 }
 ON_GYMNASIUM: Mapping[str, Changes] = {
     "ppo": {
-        **{"envs": 8, "hidden": (64, 64), "batch_size": 128, "rollout_steps": 1024},
-        **{"gamma": 0.95, "actor_lr": 3e-3, "critic_lr": 1e-2, "steps": 100_000, "lr_decay_steps": 100_000},
+        **{"envs": 8, "hidden": (64, 64), "batch_size": 128, "epochs": 20, "exploration_noise": 1.0},
+        **{"gamma": 0.95, "actor_lr": 2e-3, "critic_lr": 1e-2, "saturation_penalty": 0.01},
+        **{"steps": 100_000, "lr_decay_steps": 100_000},
     },
     "dqn": {
         **{"envs": 8, "hidden": (64, 64), "batch_size": 128, "updates_per_step": 0.25},

@@ -11,7 +11,7 @@ from controller.robot import Robot
 from controller.tasks.path import TimedPath, at_speed, loops
 from controller.tasks.reach import Reach, ReachSettings
 from controller.tasks.task import Flags
-from controller.validation import Positive
+from controller.validation import NonNegative, Positive
 from firmware_bridge.errors import Refusal
 from firmware_bridge.motors import Array
 
@@ -25,6 +25,8 @@ DAMPING = 0.04
 
 class TrackSettings(ReachSettings):
     max_path_speed: Positive = 0.15
+    limit_cost: NonNegative = 1.0
+    """A path leaves no moment in which to unwind from a limit."""
 
 
 class Track(Reach):

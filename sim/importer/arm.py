@@ -27,6 +27,8 @@ ONE_TURN = 3.1
 """Half of the range that fits an encoder's single turn."""
 NARROW_BASE = 1.5 * math.pi
 """An arm that turns less cannot bring its back round to the goals, so it must learn to face them."""
+MOST_JOINTS_FOR_POSTURES = 5
+"""With seven, an arm that was led toward postures never came to rest on a goal."""
 GUESSED_RANGE = {"continuous": ONE_TURN, "revolute": 1.57, "prismatic": 0.1}
 
 
@@ -60,7 +62,8 @@ def describe_arm(draft: Draft, tool: str | None) -> Robot:
     task = {"name": "reach", "episode_seconds": seconds, "tolerance": tolerance, "rest_speed": 0.1}
     task |= region | {"joint_errors": True, "limit_cost": 0.5}
     first = moving_tool[0]
-    if not _slides(draft.urdf, first["name"]) and first["upper"] - first["lower"] < NARROW_BASE:
+    narrow = not _slides(draft.urdf, first["name"]) and first["upper"] - first["lower"] < NARROW_BASE
+    if narrow and len(moving_tool) <= MOST_JOINTS_FOR_POSTURES:
         task["posture_cost"] = 1.0
     steps = int(np.clip(STEPS_PER_JOINT * len(moving_tool), *STEPS))
     training = {

@@ -174,3 +174,21 @@ def test_a_fast_robot_trains_as_a_slow_one_does_and_keeps_its_own_rate(tmp_path)
         policies.append(kilotick.load_run(tmp_path / str(rate)))
     slow, fast = (policy.description for policy in policies)
     assert fast.robot.rate_hz == 1000 and fast.check_actions == slow.check_actions
+
+
+def test_the_learners_own_share_of_the_simulation_changes_no_result(monkeypatch, tmp_path):
+    settings = SMALL | {"envs": 8, "random_steps": 200, "eval_episodes": 1, "episode_seconds": 1}
+    robot = preset("agv", task={"episode_seconds": 0.2})
+    kilotick.train(robot, out=tmp_path / "alone", steps=400, settings=settings, workers=0)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    kilotick.train(robot, out=tmp_path / "shared", steps=400, settings=settings)
+    assert same(last_snapshot(tmp_path / "alone"), last_snapshot(tmp_path / "shared"))
+
+
+def test_products_that_two_threads_share_give_the_same_networks(monkeypatch, tmp_path):
+    settings = {"hidden": (256, 256), "random_steps": 290, "eval_episodes": 1}
+    for cores in (1, 2):
+        monkeypatch.setattr("os.sched_getaffinity", lambda _, cores=cores: set(range(cores)))
+        kilotick.train(env="Pendulum-v1", out=tmp_path / str(cores), steps=300, settings=settings)
+    one, two = (last_snapshot(tmp_path / cores)["agent"]["learner"]["critics"] for cores in "12")
+    assert (one - two).abs().mean() < 1e-6

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from controller.body import make_body
+from controller.body import Body, make_body
 from controller.rewire import Wiring
 from controller.robot import Robot
 from controller.robot_check import check_robot
@@ -265,3 +265,20 @@ def test_a_joint_near_its_limit_costs_reward(real):
     middle, wound = (task.body.first_state(np.array([0, 0, 0, 0, 0, 0, angle])) for angle in (0.0, 3.0))
     rewards = [task.reward(middle, np.zeros(7), after, np.array([0.5, 0, 0.5])) for after in (middle, wound)]
     assert rewards[0] - rewards[1] == pytest.approx(0.5 * (3 / 3.0543) ** 8, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "elbow",
+    [
+        {},
+        {"kind": "prismatic"},
+        {"inside": LIMIT + '<mimic joint="shoulder" multiplier="-0.5" offset="0.2"/>'},
+    ],
+)
+def test_an_arms_closing_speeds_are_those_that_nudging_each_joint_gives(imported, elbow):
+    robot = imported(arm(**elbow))
+    robot = changed(robot, "test", safety={"workspace": [[-1, -1, -1], [1, 1, 1]]})
+    body = make_task(robot).body
+    state = body.first_state(np.random.default_rng(0).uniform(-1, 1, (5, len(robot.joints))))
+    for ours, nudged in zip(body.closing(state), Body.closing(body, state), strict=True):
+        assert ours == pytest.approx(nudged, abs=1e-4) and np.abs(ours).max() > 0.1
