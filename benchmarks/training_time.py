@@ -25,10 +25,10 @@ SEEDS, EPISODES, AIM, CHECK_EVERY = 5, 40, 0.95, 4000
 AT_ONCE = 10
 """Episodes after which a policy that can no longer reach the aim is spared the rest."""
 TUNED = {
-    "arm": {"updates_per_step": 1, "steps": 100_000, "lr_decay_steps": 60_000},
-    "agv": {"updates_per_step": 1, "steps": 40_000, "lr_decay_steps": 24_000},
+    "arm": {"steps": 96_000, "lr_decay_steps": 80_000},
+    "agv": {"steps": 48_000, "lr_decay_steps": 32_000},
 }
-OWN_TUNING = {"Stable-Baselines3": {}}
+"""Half an update a step reached the aim on `arm` in no more steps than a whole one, so all get that."""
 PEERS = {"SBX": (sbx, 2), "Stable-Baselines3": (stable_baselines3, 4)}
 
 
