@@ -6,6 +6,7 @@ functions, at real-time priority on a core of its own. kilotick also guards, wat
 
 import os
 import select
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -163,7 +164,8 @@ def measure() -> Iterator[Figure]:
         for _ in range(ROUNDS):
             for name, timings in samples.items():
                 timings += reactions(name, policy, seconds)
-        floor = np.median(samples.pop("terminal alone"))
+        floor, tail = np.quantile(samples.pop("terminal alone"), [0.5, 0.99])
+        print(f"The terminal alone at {rate} Hz: median {floor:.0f} µs, p99 {tail:.0f} µs", file=sys.stderr)
         for label, quantile in (("median", 0.5), ("p99", 0.99)):
             spent = {name: np.quantile(timings, quantile) - floor for name, timings in samples.items()}
             ours, faster = spent.pop("kilotick"), min(spent, key=spent.get)

@@ -60,7 +60,7 @@ class Freshness:
         """Return whether the robot has now been blind for too long."""
         self._misses += 1
         self.stale_ticks += 1
-        # While the host stalls, nothing is asked and no goal moves on, so that says nothing of the motors.
+        # While the host stalls nothing is asked, so that time says nothing of the motors.
         self._unanswered_for += min(now - self._noted_at, self._longest_tick)
         self._noted_at = now
         too_long = self._unanswered_for >= self._limit or now - self._fresh_at >= self._watchdog

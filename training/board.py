@@ -1,5 +1,6 @@
 """Curves for TensorBoard."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +16,9 @@ Curves = dict[str, tuple[Array, Array]]
 
 class Board:
     def __init__(self, folder: Path, first_step: int) -> None:
+        # Event files are read in the order of their names, which tell time only to the second.
+        if any(folder.glob(f"events.out.tfevents.{int(now := time.time()):010d}.*")):
+            time.sleep(1.01 - now % 1)
         # Points that a killed run wrote after its last snapshot are about to be lived again.
         self._writer = SummaryWriter(str(folder), purge_step=first_step + 1, flush_secs=5)
 

@@ -20,10 +20,10 @@ from kilotick import Emulator, read_log
 from tests.support import command, constant_policy, kilotick, kilotick_json
 
 RUN = ("run", "policy.onnx", "--robot", "robot.toml")
+pytestmark = pytest.mark.real_time
+
 WITHOUT_EXTRAS = """
 import sys
-
-pytestmark = pytest.mark.real_time
 for name in ("torch", "onnx", "pybullet", "gymnasium", "tensorboard"):
     sys.modules[name] = None
 """
